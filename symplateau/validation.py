@@ -1,0 +1,97 @@
+"""Small validators that name the argument, and the array type that they return."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from symplateau.errors import InputError, LimitError, NonFiniteError
+
+Array = NDArray[Any]
+T = TypeVar("T")
+
+EPS = float(np.finfo(float).eps)
+MAX_DENSE = 5_000  # rows of a dense square matrix: 200 MB
+
+
+def real_array(value: Any, name: str) -> Array:
+    """A finite, non-empty float64 array from any array-like; it may share memory with `value`."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"its dtype is {array.dtype}")
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"`{name}` must be a rectangular array of real numbers: {error}") from None
+    if array.size == 0:
+        raise InputError(f"`{name}` is empty (shape {array.shape}).")
+    if not np.isfinite(array).all():
+        index = [int(i) for i in np.argwhere(~np.isfinite(array))[0]]
+        where = f" at index {index}" if index else ""
+        raise NonFiniteError(f"`{name}` must be finite, but holds NaN or inf{where}.")
+    return array
+
+
+def vectors(value: Any, size: int, name: str) -> Array:
+    """A `real_array` of shape (..., size)."""
+    array = real_array(value, name)
+    if array.ndim == 0 or array.shape[-1] != size:
+        raise InputError(f"`{name}` must have shape (..., {size}), not {array.shape}.")
+    return array
+
+
+def vector(value: Any, size: int, name: str) -> Array:
+    """A `real_array` of shape (size,)."""
+    array = real_array(value, name)
+    if array.shape != (size,):
+        raise InputError(f"`{name}` must have shape ({size},), not {array.shape}.")
+    return array
+
+
+def real(value: Any, name: str) -> float:
+    """One finite real number."""
+    array = real_array(value, name)
+    if array.ndim:
+        raise InputError(f"`{name}` must be one number, not an array of shape {array.shape}.")
+    return float(array)
+
+
+def positive(value: Any, name: str) -> float:
+    """One finite number above zero."""
+    number = real(value, name)
+    if number <= 0:
+        raise InputError(f"`{name}` must be positive, not {number:g}.")
+    return number
+
+
+def integer(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
+    """A whole number from `least` to `most`; a float such as 1e4 counts."""
+    whole = isinstance(value, numbers.Real) and math.isfinite(value) and float(value).is_integer()
+    if isinstance(value, bool) or not whole or not least <= value <= most:
+        bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"`{name}` must be an integer {bounds}, not {value!r}.")
+    return int(value)
+
+
+def choice(value: Any, options: Collection[T], name: str) -> T:
+    """The member of `options` that equals `value`."""
+    for option in options:
+        if np.ndim(value) == 0 and value == option:
+            return option
+    raise InputError(f"`{name}` must be one of {', '.join(map(repr, options))}; not {value!r}.")
+
+
+def instance(value: Any, kind: type[T], name: str) -> T:
+    """An instance of `kind`."""
+    if not isinstance(value, kind):
+        raise InputError(f"`{name}` must be a {kind.__name__}, not a {type(value).__name__}.")
+    return value
+
+
+def within_limit(size: float, limit: float, what: str, advice: str) -> None:
+    """Refuse a job of `size` `what` past `limit`, before any of it is done."""
+    if size > limit:
+        raise LimitError(f"This needs {size:,.0f} {what}; the limit is {limit:,.0f}. {advice}")
