@@ -1,0 +1,28 @@
+"""Spectra, estimators and preconditioners of symmetric operators. Nothing here knows of networks."""
+
+from symplateau.curvature.density import SpectralDensity, spectral_density
+from symplateau.curvature.eigenpairs import (
+    Eigenpair,
+    ExtremeEigenpairs,
+    UnresolvedSpectrumError,
+    extreme_eigenpairs,
+    power_method,
+)
+from symplateau.curvature.estimators import EigenvalueMoments, estimate_diagonal, estimate_trace, girard
+from symplateau.curvature.operators import SymmetricOperator, as_operator
+
+__all__ = [
+    "Eigenpair",
+    "EigenvalueMoments",
+    "ExtremeEigenpairs",
+    "SpectralDensity",
+    "SymmetricOperator",
+    "UnresolvedSpectrumError",
+    "as_operator",
+    "estimate_diagonal",
+    "estimate_trace",
+    "extreme_eigenpairs",
+    "girard",
+    "power_method",
+    "spectral_density",
+]
