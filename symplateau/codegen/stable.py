@@ -1,0 +1,191 @@
+"""Forms of tanh, the logistic, softplus and erfc that neither overflow nor cancel.
+
+The functions here are closed under differentiation, so every derivative of an expression that
+`stabilize` has rewritten is as accurate in the tails as the expression itself.
+"""
+
+import sympy as sp
+
+
+class Stable(sp.Function):
+    """A real function with a textbook form, for reading, and a safe form, for floating point."""
+
+    is_real = True
+
+    def textbook(self) -> sp.Expr:
+        raise NotImplementedError
+
+    def safe(self) -> sp.Expr:
+        return self.textbook()
+
+
+def _decay(x: sp.Expr) -> sp.Expr:
+    """exp(-|x|), spelled the same for x and -x so that it is computed once."""
+    factor, rest = x.as_content_primitive()
+    return sp.exp(-factor * sp.Abs(-rest if rest.could_extract_minus_sign() else rest))
+
+
+class Tanh(Stable):
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return Sech2(self.args[0])
+
+    def textbook(self) -> sp.Expr:
+        return sp.tanh(self.args[0])
+
+
+class Sech2(Stable):
+    """1 - tanh², which computed that way is 0 from 20 on."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return cls(-x) if x.could_extract_minus_sign() else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return -2 * Tanh(self.args[0]) * self
+
+    def textbook(self) -> sp.Expr:
+        return sp.sech(self.args[0]) ** 2
+
+    def safe(self) -> sp.Expr:
+        decay = _decay(2 * self.args[0])
+        return 4 * decay / (1 + decay) ** 2
+
+
+class Sigmoid(Stable):
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return Sech2(self.args[0] / 2) / 4
+
+    def textbook(self) -> sp.Expr:
+        return 1 / (1 + sp.exp(-self.args[0]))
+
+    def safe(self) -> sp.Expr:
+        x = self.args[0]
+        return sp.Piecewise((1, x >= 0), (_decay(x), True)) / (1 + _decay(x))
+
+
+class Softplus(Stable):
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return Sigmoid(self.args[0])
+
+    def textbook(self) -> sp.Expr:
+        return sp.log(1 + sp.exp(self.args[0]))
+
+    def safe(self) -> sp.Expr:
+        x = self.args[0]
+        return sp.Piecewise((x, x >= 0), (0, True)) + Log1p(_decay(x))
+
+
+class Erfc(Stable):
+    """SymPy's own erfc turns erfc(-x) into 2 - erfc(x), which cancels. Printed as it stands."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        x = sp.Dummy()
+        return sp.erfc(x).diff(x).subs(x, self.args[0])
+
+    def textbook(self) -> sp.Expr:
+        return 1 - sp.erf(self.args[0])
+
+    def safe(self) -> sp.Expr:
+        return self
+
+
+class Log1p(sp.Function):
+    """log(1 + x); only safe forms hold it."""
+
+    is_real = True
+
+
+def textbook(expression: sp.Expr) -> sp.Expr:
+    """The expression in SymPy's own functions."""
+    return expression.replace(lambda e: isinstance(e, Stable), lambda e: e.textbook())
+
+
+def safe(expression: sp.Expr) -> sp.Expr:
+    """The expression in operations that floating point performs accurately."""
+    return expression.replace(lambda e: isinstance(e, Stable), lambda e: e.safe())
+
+
+def stabilize(expression: sp.Expr) -> sp.Expr:
+    """Recognize the stable functions in an expression, however it spells them."""
+    if expression.has(sp.cosh, sp.sech):
+        expression = expression.replace(sp.sech, lambda x: 1 / sp.cosh(x))
+        expression = expression.replace(lambda e: e.args and isinstance(e.args[0], sp.cosh), _of_cosh)
+    expression = expression.replace(lambda e: e.is_Add and len(e.args) == 2, _saturating_sum)
+    expression = expression.replace(lambda e: isinstance(e, sp.log) or e.is_Pow, _exponential_sum)
+    if expression.has(Sigmoid):
+        expression = expression.replace(lambda e: e.is_Mul and e.has(sp.exp), _absorb_exponentials)
+    return expression.replace(sp.tanh, Tanh)
+
+
+def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp.Expr]:
+    """The expression and its derivatives up to `order`, all in stable form."""
+    jet = [stabilize(expression)]
+    for _ in range(order):
+        slope = jet[-1].diff(variable)
+        if slope.has(sp.exp):
+            # Merging exponentials keeps exp(a) exp(-exp(a)) from becoming inf times 0.
+            jet.append(sp.powsimp(sp.expand_mul(slope), combine="exp"))
+        elif slope.atoms(sp.Function):
+            jet.append(sp.factor_terms(sp.expand_mul(slope, deep=False)))
+        else:
+            jet.append(sp.factor(slope))
+    return jet
+
+
+def _of_cosh(expression: sp.Expr) -> sp.Expr:
+    """The logarithm or a negative power of cosh, which overflows."""
+    if isinstance(expression, sp.log):
+        return sp.log(expression.args[0].rewrite(sp.exp))
+    if expression.is_Pow and expression.exp.is_negative:
+        return Sech2(expression.base.args[0]) ** (-expression.exp / 2)
+    return expression
+
+
+def _saturating_sum(total: sp.Expr) -> sp.Expr:
+    """c (1 ± tanh x) and c (1 ± erf x), which cancel in one tail."""
+    for level, other in (total.args, total.args[::-1]):
+        sign, function = (other / level).as_coeff_Mul()
+        if abs(sign) == 1 and isinstance(function, sp.tanh):
+            return 2 * level * Sigmoid(2 * sign * function.args[0])
+        if abs(sign) == 1 and isinstance(function, sp.erf):
+            return level * Erfc(-sign * function.args[0])
+    return total
+
+
+def _exponent(term: sp.Expr) -> sp.Expr | None:
+    """x, if the term is exp(x) times a positive constant."""
+    constant, rest = term.as_independent(*term.free_symbols, as_Add=False)
+    if constant.is_positive and (rest == 1 or isinstance(rest, sp.exp)):
+        return sp.log(constant) + (0 if rest == 1 else rest.args[0])
+    return None
+
+
+def _exponential_sum(expression: sp.Expr) -> sp.Expr:
+    """The logarithm or a negative power of exp(f) + exp(g), which overflows."""
+    total = expression.args[0]
+    if not (total.is_Add and len(total.args) == 2 and total.free_symbols):
+        return expression
+    f, g = map(_exponent, total.args)
+    if f is None or g is None:
+        return expression
+    if isinstance(expression, sp.log):
+        return f + Softplus(g - f)
+    if expression.exp.is_negative:
+        return sp.exp(f * expression.exp) * Sigmoid(f - g) ** -expression.exp
+    return expression
+
+
+def _absorb_exponentials(product: sp.Expr) -> sp.Expr:
+    """exp(-x) σ(x) is σ(-x)."""
+    if not any(isinstance(factor.as_base_exp()[0], Sigmoid) for factor in product.args):
+        return product
+    terms = []
+    for term in sp.Add.make_args(sp.expand_mul(product, deep=False)):
+        exponent = sum(f.args[0] for f in sp.Mul.make_args(term) if isinstance(f, sp.exp))
+        for base, power in term.as_powers_dict().items():
+            share = sp.cancel(-exponent / base.args[0]) if isinstance(base, Sigmoid) else sp.S.Zero
+            if share.is_Integer and 0 < share <= power:
+                term = sp.powsimp(term * sp.exp(-exponent)) * (Sigmoid(-base.args[0]) / base) ** share
+                break
+        terms.append(term)
+    return sp.Add(*terms)
