@@ -1,0 +1,5 @@
+import sys
+
+from symplateau.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The model, the charts, expectations and each derivation, in SymPy."""

@@ -1,0 +1,139 @@
+"""The built-in activations and losses, and the kernels of these and of a user's own."""
+
+from typing import Any
+
+import sympy as sp
+
+from symplateau.codegen.kernel import Kernel, rename
+from symplateau.codegen.stable import derivatives
+from symplateau.codegen.tensors import Largest, Total, tensor
+from symplateau.errors import InputError
+
+a, y, t = sp.symbols("a y t", real=True)
+
+ACTIVATIONS = {
+    "tanh": sp.tanh(a),
+    "logistic": 1 / (1 + sp.exp(-a)),
+    "sgm": (1 + sp.tanh(a)) / 2,
+    "erf": sp.erf(a),
+    "softplus": sp.log(1 + sp.exp(a)),
+    "gelu": a * (1 + sp.erf(a / sp.sqrt(2))) / 2,
+    "silu": a / (1 + sp.exp(-a)),
+    "identity": a,
+    "relu": sp.Piecewise((0, a <= 0), (a, True)),
+}
+
+# Each is the loss of one output y, with target t; the outputs' losses add.
+LOSSES = {
+    "squared": (y - t) ** 2 / 2,
+    "binary_cross_entropy": t * sp.log(1 + sp.exp(-y)) + (1 - t) * sp.log(1 + sp.exp(y)),
+    "poisson": sp.exp(y) - t * y,
+}
+SOFTMAX = "softmax_cross_entropy"
+
+_KINKS = (sp.Abs, sp.Max, sp.Min, sp.Heaviside, sp.sign, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod)
+
+
+def activation_expression(activation: Any) -> sp.Expr:
+    """An activation, given by name, as an expression in one symbol or as a Lambda, in our symbol a."""
+    if isinstance(activation, str) and activation.lower() in ACTIVATIONS:
+        return ACTIVATIONS[activation.lower()]
+    if isinstance(activation, sp.FunctionClass) and 1 in activation.nargs:
+        activation = activation(a)
+    if isinstance(activation, sp.Lambda) and len(activation.variables) == 1:
+        return _exact(rename(activation.expr, {activation.variables[0]: a}))
+    if not isinstance(activation, sp.Expr) or len(activation.free_symbols) != 1:
+        raise InputError(
+            f"`activation` must be one of {', '.join(ACTIVATIONS)}, or a SymPy expression in exactly "
+            f"one symbol; not {activation!r}."
+        )
+    return _exact(rename(activation, dict.fromkeys(activation.free_symbols, a)))
+
+
+def loss_expression(loss: Any) -> sp.Expr:
+    """The loss of one output, given by name or as a Lambda, in our symbols y and t."""
+    if isinstance(loss, str) and loss.lower() in LOSSES:
+        return LOSSES[loss.lower()]
+    if not isinstance(loss, sp.Lambda) or len(loss.signature) != 2 or len(loss.variables) != 2:
+        raise InputError(
+            f"`loss` must be one of {', '.join([*LOSSES, SOFTMAX])}, or a "
+            f"sympy.Lambda((output, target), ...); not {loss!r}."
+        )
+    expression = _exact(rename(loss.expr, dict(zip(loss.variables, (y, t), strict=True))))
+    if not expression.has(y):
+        raise InputError(f"The loss {loss} does not depend on the output, its first variable.")
+    return expression
+
+
+def is_smooth(expression: sp.Expr, variable: sp.Symbol) -> bool:
+    """False if the expression is pieced together in `variable`, or has a root that may vanish."""
+    roots = [p for p in expression.atoms(sp.Pow) if p.base.is_zero is None and p.base.is_nonnegative]
+    suspects = [*expression.atoms(*_KINKS), *(p for p in roots if not p.exp.is_integer)]
+    return not any(suspect.has(variable) for suspect in suspects)
+
+
+def jet(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp.Expr]:
+    """Stable derivatives up to `order`. At a kink they are one-sided."""
+    if not is_smooth(expression, variable):
+        expression = expression.rewrite([sp.Abs, sp.Max, sp.Min, sp.Heaviside, sp.sign], sp.Piecewise)
+    return derivatives(expression, variable, order)
+
+
+def activation_kernel(name: str, expression: sp.Expr, order: int) -> Kernel:
+    """`name(a)` for order 0, and `name_jet<order>(a)` above it."""
+    return _jet_kernel(name, "φ(a)", [a], jet(expression, a, order))
+
+
+def loss_kernel(name: str, expression: sp.Expr, order: int) -> Kernel:
+    """`name(y, t)` for order 0, and `name_jet<order>(y, t)` above it."""
+    return _jet_kernel(name, "ℓ(y, t) of each output y with target t", [y, t], jet(expression, y, order))
+
+
+def _jet_kernel(name: str, what: str, arguments: list[sp.Symbol], values: list[sp.Expr]) -> Kernel:
+    order = len(values) - 1
+    if order == 0:
+        return Kernel(name, f"{what}.", arguments, values[0])
+    doc = f"{what}, and its derivatives in {arguments[0]} up to order {order}."
+    return Kernel(f"{name}_jet{order}", doc, arguments, values)
+
+
+def softmax_derivatives() -> tuple[sp.Expr, sp.Expr, sp.Expr]:
+    """∂ℓ/∂y_k, ∂²ℓ/∂y_k² and ∂²ℓ/∂y_k∂y_j of ℓ = log Σ exp(y) - t·y, for any number of classes."""
+    y_k, y_j, t_k, t_j, p_k, p_j = sp.symbols("y_k y_j t_k t_j p_k p_j", real=True)
+    others, partition = sp.symbols("others Z", positive=True)
+    total = sp.exp(y_k) + sp.exp(y_j) + others
+    loss = sp.log(total) - t_k * y_k - t_j * y_j
+    shares = {sp.exp(y_k): p_k * partition, sp.exp(y_j): p_j * partition}
+    first, diagonal, cross = (
+        sp.expand(loss.diff(*wrt).subs(total, partition).subs(shares))
+        for wrt in ([y_k], [y_k, y_k], [y_k, y_j])
+    )
+    return first, diagonal, cross
+
+
+def softmax_kernel() -> Kernel:
+    """The value, the gradient, and the Hessian as diag(d) - f fᵀ."""
+    logits, targets, shifted, log_p, p = (tensor(n, 1) for n in ("y", "t", "shifted", "log_p", "share"))
+    p_k, p_j, t_k = sp.symbols("p_k p_j t_k", real=True)
+    first, diagonal, cross = softmax_derivatives()
+    factor = sp.powdenest(sp.sqrt(-cross.subs(p_j, p_k)), force=True)
+    entries = [e.subs({p_k: p, t_k: targets}) for e in (first, sp.expand(diagonal + factor**2), factor)]
+    return Kernel(
+        f"{SOFTMAX}_jet2",
+        "For logits y and class probabilities t along the last axis: ℓ, its gradient, and the "
+        "vectors d and f of its Hessian diag(d) - f fᵀ.",
+        [logits, targets],
+        [-Total(targets * log_p), *entries],
+        [
+            (shifted, logits - Largest(logits)),
+            (log_p, shifted - sp.log(Total(sp.exp(shifted)))),
+            (p, sp.exp(log_p)),
+        ],
+    )
+
+
+def _exact(expression: sp.Expr) -> sp.Expr:
+    """Floats as the decimals that they print as, so that 0.5 is 1/2 and a**2.0 is a square."""
+    if expression.has(sp.I, sp.nan, sp.oo, -sp.oo, sp.zoo):
+        raise InputError(f"{expression} must be real and finite.")
+    return expression.xreplace({f: sp.Rational(repr(float(f))) for f in expression.atoms(sp.Float)})
