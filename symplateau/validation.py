@@ -51,6 +51,14 @@ def vector(value: Any, size: int, name: str) -> Array:
     return array
 
 
+def table(value: Any, name: str) -> Array:
+    """A `real_array` with one row for each sample; a flat one is a single column."""
+    array = real_array(value, name)
+    if array.ndim not in (1, 2):
+        raise InputError(f"`{name}` must have one row for each sample, not shape {array.shape}.")
+    return array.reshape(len(array), -1)
+
+
 def real(value: Any, name: str) -> float:
     """One finite real number."""
     array = real_array(value, name)

@@ -1,0 +1,1 @@
+"""Descent, online learning, the flow, and minimizers."""

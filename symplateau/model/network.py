@@ -1,0 +1,107 @@
+"""A multilayer perceptron's shape, and the layout of its flat parameter vector."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symplateau import validation
+from symplateau.errors import InputError
+from symplateau.model.functions import Activation
+from symplateau.validation import Array
+
+
+class Network:
+    """A perceptron with layers of `sizes` units, inputs first, and a linear output layer.
+
+    `activation` is a name or a SymPy expression in one symbol; `bias` is True (every layer),
+    "hidden" or False. Either may also be a list, with one entry for each layer that it concerns.
+    θ holds each layer's (out, in) matrix row by row, first layer first, a bias leading each row.
+    """
+
+    def __init__(self, sizes: Sequence[int], activation: Any = "tanh", bias: Any = True) -> None:
+        if np.ndim(sizes) != 1 or len(sizes) < 2:
+            raise InputError(f"`sizes` lists the layers from input to output, as [2, 8, 1]; not {sizes!r}.")
+        self.sizes = tuple(validation.integer(size, "sizes") for size in sizes)
+        hidden = len(sizes) - 2
+        self.activations = tuple(map(Activation.of, _per_layer(activation, hidden, "activation")))
+        if isinstance(bias, str) and bias == "hidden":
+            bias = [True] * hidden + [False]
+        flags = _per_layer(bias, hidden + 1, "bias")
+        if not all(isinstance(flag, bool | np.bool_) for flag in flags):
+            raise InputError(f'`bias` must be True, "hidden", False or a list of booleans; not {bias!r}.')
+        self.biases = tuple(map(bool, flags))
+        self.shapes = tuple(
+            (out, fan_in + has_bias)
+            for (fan_in, out), has_bias in zip(itertools.pairwise(self.sizes), self.biases, strict=True)
+        )
+        ends = [0, *itertools.accumulate(rows * columns for rows, columns in self.shapes)]
+        self.slices = tuple(itertools.starmap(slice, itertools.pairwise(ends)))
+        self.size: int = ends[-1]
+
+    def __repr__(self) -> str:
+        names = [activation.name for activation in self.activations]
+        activation = names[0] if len(set(names)) == 1 else names
+        bias = self.biases[0] if len(set(self.biases)) == 1 else list(self.biases)
+        return f"Network({list(self.sizes)}, activation={activation!r}, bias={bias})"
+
+    def unpack(self, theta: Array) -> list[Array]:
+        """Each layer's matrix (..., out, bias + in), as a view of θ (..., size)."""
+        return [
+            theta[..., where].reshape(*theta.shape[:-1], *shape)
+            for where, shape in zip(self.slices, self.shapes, strict=True)
+        ]
+
+    def pack(self, matrices: Sequence[Array]) -> Array:
+        """The inverse of `unpack`."""
+        return np.concatenate([matrix.reshape(*matrix.shape[:-2], -1) for matrix in matrices], axis=-1)
+
+    def unit_indices(self, layer: int, unit: int) -> tuple[Array, Array]:
+        """Where θ holds the incoming and the outgoing weights of a unit of hidden layer `layer`."""
+        matrices = self.unpack(np.arange(self.size))
+        return matrices[layer][unit], matrices[layer + 1][:, self.biases[layer + 1] + unit]
+
+    def resized(self, layer: int, units: int) -> "Network":
+        """The same network with `units` units in hidden layer `layer` (0 is the first)."""
+        sizes = [units if i == layer + 1 else size for i, size in enumerate(self.sizes)]
+        return Network(sizes, self.activations, self.biases)
+
+    def initialize(self, seed: int = 0) -> Array:
+        """A random θ: normal weights of variance 1/fan-in."""
+        rng = np.random.default_rng(validation.integer(seed, "seed", least=0))
+        return self.pack([rng.normal(size=shape) / np.sqrt(shape[1]) for shape in self.shapes])
+
+    def forward(
+        self, matrices: Sequence[Array], columns: Array, order: int = 0
+    ) -> tuple[list[Array], list[Array], list[tuple[Array, ...]]]:
+        """Each layer's input (with its row of ones) and pre-activation, and each hidden layer's jet.
+
+        Samples run along the last axis: `columns` is (..., inputs, samples).
+        """
+        inputs, sums, jets = [], [], []
+        for layer, matrix in enumerate(matrices):
+            if self.biases[layer]:
+                columns = np.concatenate([np.ones_like(columns[..., :1, :]), columns], axis=-2)
+            inputs.append(columns)
+            sums.append(matrix @ columns)
+            if layer < len(self.activations):
+                jets.append(self.activations[layer].jet(sums[-1], order))
+                columns = jets[-1][0]
+        return inputs, sums, jets
+
+    def predict(self, theta: Any, inputs: Any) -> Array:
+        """The outputs (samples, outputs), before any link function, for inputs (samples, inputs)."""
+        matrices = self.unpack(validation.vector(theta, self.size, "theta"))
+        rows = validation.table(inputs, "inputs")
+        if rows.shape[1] != self.sizes[0]:
+            raise InputError(f"`inputs` has {rows.shape[1]} columns, but the network takes {self.sizes[0]}.")
+        return self.forward(matrices, rows.T)[1][-1].T
+
+
+def _per_layer(value: Any, count: int, name: str) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        return [value] * count
+    if len(value) != count:
+        raise InputError(f"`{name}` lists {len(value)} entries, but this network needs {count}.")
+    return list(value)

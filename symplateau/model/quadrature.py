@@ -1,0 +1,136 @@
+"""Trapezoid rules for expectations over a standard normal vector of up to three components.
+
+For analytic integrands the trapezoid rule converges geometrically, and far faster than Gauss-Hermite
+when a pole is near the real axis, as that of a steep tanh is.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from symplateau.errors import LimitError
+from symplateau.validation import Array
+
+Integrand = Callable[[Array], Array]  # points (S, n) to values (S, k)
+
+MAX_NODES = 20_000_000
+_MAX_LINE = {1: 1_000_000, 2: 20_000, 3: 20_000}  # nodes along one axis, by dimension
+_COARSEST = 0.35  # the step that the Gaussian itself needs
+_LEVELS_PER_OCTAVE = 4
+_STRETCH = 4.0  # x = 4 sinh(t/4): steps widen as fast as the falling weight allows
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A product rule inside a ball. Each level of an axis shortens its step by a factor 2^(1/4)."""
+
+    levels: tuple[int, ...]
+    radius: float
+
+    @property
+    def count(self) -> float:
+        """The number of nodes, roughly."""
+        filled = (1.0, 0.9, 0.68)[len(self.levels) - 1]
+        return filled * math.prod(2 * _extent(self.radius) / step(level) for level in self.levels)
+
+    def finer(self) -> "Grid":
+        """A rule whose error is a small fraction of this one's."""
+        return Grid(tuple(level + 1 for level in self.levels), self.radius + 0.5)
+
+    def at_least(self, densities: Array) -> "Grid":
+        """This rule, refined to `densities` nodes for each unit of length along each axis."""
+        needed = np.ceil(_LEVELS_PER_OCTAVE * np.log2(np.clip(densities * _COARSEST, 1, 1e12)))
+        return replace(self, levels=tuple(map(max, self.levels, map(int, needed))))
+
+    def nodes(self) -> tuple[Array, Array]:
+        """The points (S, n) and their weights."""
+        points, weights = np.zeros((1, 0)), np.ones(1)
+        for level in self.levels:
+            line, line_weights = _line(level, self.radius)
+            room = self.radius**2 - np.einsum("si,si->s", points, points)
+            old, new = np.nonzero(line**2 <= room[:, None])
+            points, weights = np.column_stack([points[old], line[new]]), weights[old] * line_weights[new]
+        return points, weights
+
+
+def step(level: int) -> float:
+    return _COARSEST * 2 ** (-level / _LEVELS_PER_OCTAVE)
+
+
+@functools.cache
+def probes(dimension: int) -> Array:
+    """A few fixed points that are spread like the distribution, the origin among them."""
+    points = np.random.default_rng(0).normal(size=(32, dimension))
+    points[0] = 0
+    return points
+
+
+def fit(integrand: Integrand, start: Grid, tolerance: float) -> tuple[Grid, float]:
+    """The coarsest rule from `start` on that meets a relative `tolerance`, and its estimated error.
+
+    By Fubini, the error is at most the sum over axes of the mean error along lines in that direction,
+    so the search never builds a full grid.
+    """
+    dimension, goal = len(start.levels), tolerance / 10
+    radius, error = _radius(integrand, dimension, start.radius, goal)
+    levels = list(start.levels)
+    for axis in range(dimension):
+        while (line_error := _line_error(integrand, dimension, axis, levels[axis], radius)) > goal:
+            levels[axis] += 1 if line_error < 1e5 * goal else 2
+            if Grid((levels[axis],), radius).count > _MAX_LINE[dimension]:
+                raise too_steep("The integrand", f"more than {_MAX_LINE[dimension]:,} nodes along one axis")
+        error += line_error
+    return Grid(tuple(levels), radius), error
+
+
+def too_steep(what: str, need: str) -> LimitError:
+    return LimitError(
+        f"{what} is too steep for quadrature, or has a kink: it needs {need}. Give Data.gaussian a "
+        "larger `tolerance`, or a number of `samples` for quasi-Monte Carlo."
+    )
+
+
+def _extent(radius: float) -> float:
+    return _STRETCH * math.asinh(radius / _STRETCH)
+
+
+def _line(level: int, radius: float, shift: float = 0.0) -> tuple[Array, Array]:
+    half = math.ceil(_extent(radius) / step(level))
+    t = (np.arange(-half, half + 1) + shift) * step(level) / _STRETCH
+    x = _STRETCH * np.sinh(t)
+    return x, step(level) * np.cosh(t) * np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
+
+
+def _line_sums(
+    integrand: Integrand, dimension: int, axis: int, line: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """The integrals along each probe line, and the mean of those of the absolute value."""
+    origins = probes(dimension)[: None if dimension > 1 else 1]
+    points = np.repeat(origins[:, None], len(line[0]), axis=1)
+    points[..., axis] = line[0]
+    values = integrand(points.reshape(-1, dimension)).reshape(*points.shape[:2], -1)
+    return line[1] @ values, (line[1] @ np.abs(values)).mean(axis=0) + np.finfo(float).tiny
+
+
+def _line_error(integrand: Integrand, dimension: int, axis: int, level: int, radius: float) -> float:
+    # Shifting the nodes turns the phase of the aliased term; two pairs see it at any phase.
+    lines = (_line(level, radius + 2, shift) for shift in (0, 0.5, 0.25, 0.75))
+    (a, size), (b, _), (c, _), (d, _) = (_line_sums(integrand, dimension, axis, line) for line in lines)
+    return float((np.hypot(a - b, c - d).mean(axis=0) / (2 * size)).max())
+
+
+def _radius(integrand: Integrand, dimension: int, radius: float, goal: float) -> tuple[float, float]:
+    """The radius outside which the integral is negligible, and a bound on that part."""
+    directions = probes(dimension)[1:] / np.linalg.norm(probes(dimension)[1:], axis=1, keepdims=True)
+    directions = np.concatenate([directions, -directions])
+    size = sum(_line_sums(integrand, dimension, axis, _line(8, radius))[1] for axis in range(dimension))
+    while radius < 30:
+        mass = radius ** (dimension - 2) * math.exp(-(radius**2) / 2)
+        tail = mass * float((np.abs(integrand(radius * directions)).max(axis=0) * dimension / size).max())
+        if tail <= goal:
+            return radius, tail
+        radius += 0.25
+    raise LimitError("The integrand grows about as fast as the Gaussian falls; it may have no expectation.")
