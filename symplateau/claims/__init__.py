@@ -1,0 +1,69 @@
+"""One small check for each statement of the sources."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from symplateau import validation
+from symplateau.claims.registry import CLAIMS, Claim, Evidence
+from symplateau.claims.report import Result, Verification
+from symplateau.errors import AssumptionError, InputError, LimitError, SymplateauError
+from symplateau.plateau import Plateau
+from symplateau.progress import progress_bar
+
+__all__ = ["Result", "Verification", "verify"]
+
+# Topics in the order of the paper; any others follow by name.
+_FIRST = ("statements", "formulas", "numbers", "manifolds")
+
+
+def verify(
+    plateau: Plateau | None = None, *, only: str | None = None, progress: bool = False
+) -> Verification:
+    """Check the sources' claims on the paper's examples or, given a plateau, on that.
+
+    On a user's plateau, a claim whose assumptions fail is "not applicable", with the reason.
+    `only` keeps the claims whose name or topic contains that text.
+    """
+    if plateau is not None:
+        validation.instance(plateau, Plateau, "plateau")
+    claims = [c for c in _claims() if plateau is None or c.cases]
+    if only is not None:
+        text = validation.instance(only, str, "only").lower()
+        claims = [c for c in claims if text in f"{c.topic} {c.name}".lower()]
+        if not claims:
+            raise InputError(f"No claim's name or topic contains {only!r}.")
+    results = []
+    with progress_bar(len(claims), "verify", progress, delay=0) as bar:
+        for claim in claims:
+            bar.set_postfix_str(claim.name[:40])
+            results.append(_run(claim, plateau))
+            bar.update()
+    return Verification(tuple(results))
+
+
+def _claims() -> list[Claim]:
+    topics = sorted(module.name for module in pkgutil.iter_modules(__path__))
+    for topic in topics:
+        importlib.import_module(f"{__name__}.{topic}")
+    return sorted(CLAIMS, key=lambda claim: [*_FIRST, *topics].index(claim.topic))
+
+
+def _run(claim: Claim, plateau: Plateau | None) -> Result:
+    cases: tuple[Callable[[], Any], ...] = claim.cases if plateau is None else (lambda: plateau,)
+    try:
+        evidence = max([claim.check(case()) for case in cases] or [claim.check()], key=_badness)
+    except SymplateauError as error:
+        excused = plateau is not None and isinstance(error, AssumptionError | LimitError)
+        return Result(claim.name, "not applicable" if excused else "fails", str(error))
+    text = f"{evidence.text}: {evidence.error:.2g}"
+    if evidence.printed is not None:
+        text += f"; as printed, {evidence.printed:.2g}"
+    if len(cases) > 1:
+        text += f" (worst of {len(cases)} problems)"
+    return Result(claim.name, evidence.status, text, float(evidence.error), float(evidence.tolerance))
+
+
+def _badness(evidence: Evidence) -> tuple[bool, float]:
+    return evidence.status == "fails", evidence.error / (evidence.tolerance or 1)
