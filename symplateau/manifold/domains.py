@@ -1,0 +1,154 @@
+"""The numbers that coefficients are made of: floats, mpmath floats and rationals."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import flint
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symplateau.errors import InputError
+from symplateau.manifold.signs import at_generic_point
+from symplateau.validation import Array
+
+
+class Domain(ABC):
+    """A field of coefficients. Arrays of its elements may also hold plain integers."""
+
+    dtype: type = object
+    exact = True
+    cost = 1.0  # of one multiplication, in microseconds, roughly
+
+    @abstractmethod
+    def convert(self, constant: sp.Expr) -> Any: ...
+
+    @abstractmethod
+    def to_sympy(self, element: Any) -> sp.Expr: ...
+
+    def size(self, element: Any) -> Any:
+        """How good a pivot the element is; 0 if it is zero."""
+        return int(bool(element))
+
+    def weight(self, elements: Array) -> float:
+        """By what factor arithmetic on elements like these is slower than `cost`."""
+        return 1.0
+
+    def array(self, constants: Iterable[sp.Expr]) -> Array:
+        return np.array([self.convert(constant) for constant in constants], self.dtype)
+
+    def to_floats(self, elements: Array) -> Array:
+        values = [self.to_sympy(x) for x in elements.flat]
+        if free := [value for value in values if not value.is_number]:
+            raise InputError(
+                f"Numerical results need numbers, but a coefficient is {free[0]}. Give its symbols values in "
+                "the field, and call `center_manifold` again."
+            )
+        return np.array([float(value) for value in values]).reshape(elements.shape)
+
+    def log_magnitude(self, element: Any) -> float:
+        """log |element|, at a generic value of its symbols; -inf if it has none."""
+        value = at_generic_point(self.to_sympy(element)).evalf(15)
+        return float(mpmath.log(abs(value))) if value.is_number else -math.inf
+
+    def inverse(self, element: Any) -> Any:
+        return self.convert(sp.S.One) / element
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        result = np.zeros((len(left), right.shape[1]), self.dtype)
+        for i, j in zip(*np.nonzero(left), strict=True):
+            result[i] += right[j] * left[i, j]
+        return result
+
+    def solve(self, matrix: Array, right: Array) -> Array:
+        """matrix⁻¹ right, by elimination that passes over zeros."""
+        n, rows = len(matrix), np.hstack([matrix, right])
+        for j in range(n):
+            pivot = max(range(j, n), key=lambda i: self.size(rows[i, j]))
+            rows[[j, pivot]] = rows[[pivot, j]]
+            rows[j, j:] *= self.inverse(rows[j, j])
+            for i in np.flatnonzero(rows[j + 1 :, j]) + j + 1:
+                rows[i, j:] -= rows[j, j:] * rows[i, j]
+        for j in reversed(range(n)):
+            for i in np.flatnonzero(rows[:j, j]):
+                rows[i, n:] -= rows[j, n:] * rows[i, j]
+        return rows[:, n:]
+
+
+class Floats(Domain):
+    dtype, exact, cost = float, False, 0.004
+    digits = working_digits = 15
+
+    def convert(self, constant: sp.Expr) -> float:
+        return float(constant)
+
+    def to_sympy(self, element: Any) -> sp.Expr:
+        return sp.Float(float(element))
+
+    def size(self, element: Any) -> Any:
+        return abs(element)
+
+    def to_floats(self, elements: Array) -> Array:
+        return elements
+
+    def log_magnitude(self, element: Any) -> float:
+        return math.log(abs(element))
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        return left @ right
+
+    def solve(self, matrix: Array, right: Array) -> Array:
+        return np.linalg.solve(matrix, right)
+
+
+class Multiprecision(Domain):
+    """mpmath floats with guard digits, in a context of their own, so that no global setting changes."""
+
+    exact, cost = False, 3.0
+
+    def __init__(self, digits: int, guard: int = 20) -> None:
+        self.digits, self.working_digits = digits, digits + guard
+        self.context = mpmath.MPContext()
+        self.context.dps = self.working_digits
+
+    def convert(self, constant: sp.Expr) -> Any:
+        return self.context.mpf(constant.evalf(self.working_digits))
+
+    def to_sympy(self, element: Any) -> sp.Expr:
+        return sp.Float(self.context.mpf(element)._mpf_, self.digits)
+
+    def size(self, element: Any) -> Any:
+        return abs(element)
+
+    def weight(self, elements: Array) -> float:
+        return 1 + (self.working_digits / 400) ** 1.6
+
+
+class Rationals(Domain):
+    cost = 0.5
+
+    def convert(self, constant: sp.Expr) -> Any:
+        return flint.fmpq(constant.p, constant.q)
+
+    def to_sympy(self, element: Any) -> sp.Expr:
+        return sp.Rational(int(element.numerator), int(element.denominator))
+
+    def weight(self, elements: Array) -> float:
+        bits = max((flint.fmpq(x).height_bits() for x in elements.flat), default=0)
+        return 1 + (bits / 300) ** 1.4
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        return _from_flint(_to_flint(left) * _to_flint(right))
+
+    def solve(self, matrix: Array, right: Array) -> Array:
+        return _from_flint(_to_flint(matrix).solve(_to_flint(right)))
+
+
+def _to_flint(matrix: Array) -> Any:
+    return flint.fmpq_mat(*matrix.shape, matrix.ravel().tolist())
+
+
+def _from_flint(matrix: Any) -> Array:
+    return np.fromiter(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())

@@ -1,0 +1,78 @@
+"""The monomials of a truncated series, and the index tables that multiply them."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from symplateau.validation import Array
+
+
+def count_monomials(variables: int, order: int) -> int:
+    """How many monomials have total degree at most `order`."""
+    return math.comb(order + variables, variables)
+
+
+class Monomials:
+    """All monomials up to a total degree, lowest first, so that truncation is slicing."""
+
+    def __init__(self, variables: int, order: int) -> None:
+        self.variables, self.order = variables, order
+        # A monomial is the sorted tuple of its factors: x0 x2² is (0, 2, 2).
+        self.factors = [
+            factors
+            for degree in range(order + 1)
+            for factors in itertools.combinations_with_replacement(range(variables), degree)
+        ]
+        self._index = {factors: i for i, factors in enumerate(self.factors)}
+        self.parents = [self._index[factors[:-1]] for factors in self.factors]
+
+    def __len__(self) -> int:
+        return len(self.factors)
+
+    def up_to(self, degree: int) -> int:
+        """How many monomials have at most this degree."""
+        return count_monomials(self.variables, degree) if degree >= 0 else 0
+
+    def of_degree(self, degree: int) -> slice:
+        return slice(self.up_to(degree - 1), self.up_to(degree))
+
+    @functools.cached_property
+    def exponents(self) -> Array:
+        rows = [[factors.count(j) for j in range(self.variables)] for factors in self.factors]
+        return np.array(rows, dtype=int)
+
+    @functools.cached_property
+    def raised(self) -> Array:
+        """`raised[i, j]` is the index of monomial i times variable j, for i below the top degree."""
+        lower = self.factors[: self.up_to(self.order - 1)]
+        rows = [[self._index[tuple(sorted((*f, j)))] for j in range(self.variables)] for f in lower]
+        return np.array(rows, dtype=int).reshape(-1, self.variables)
+
+    @functools.cached_property
+    def products(self) -> list[Array]:
+        """`products[i][j]` is the index of monomial i times monomial j, where it is within the order."""
+        rows = [np.arange(len(self))]
+        for factors, parent in zip(self.factors[1:], self.parents[1:], strict=True):
+            rows.append(self.raised[rows[parent][: self.up_to(self.order - len(factors))], factors[-1]])
+        return rows
+
+    @functools.cached_property
+    def pairs(self) -> tuple[Array, Array, Array]:
+        """`products` as three flat arrays: left factor, right factor, product."""
+        lengths = [len(row) for row in self.products]
+        right = np.concatenate([np.arange(length) for length in lengths])
+        return np.repeat(np.arange(len(self)), lengths), right, np.concatenate(self.products)
+
+    def values(self, points: Array) -> Array:
+        """Every monomial at points of shape (count, variables), as (monomials, count)."""
+        values = np.ones((len(self), len(points)))
+        parents, last = np.array(self.parents), np.array([0] + [f[-1] for f in self.factors[1:]])
+        for degree in range(1, self.order + 1):
+            part = self.of_degree(degree)
+            values[part] = values[parents[part]] * points.T[last[part]]
+        return values
+
+
+monomials = functools.lru_cache(maxsize=64)(Monomials)

@@ -1,0 +1,184 @@
+"""Exact coefficients with symbols and irrational constants: quotients of FLINT polynomials.
+
+Algebraic numbers are polynomials in one primitive element θ, reduced by its minimal polynomial. Every
+other constant (a symbol, π, sin 1) is an indeterminate. Identities among those, such as sin² + cos² = 1,
+are not used in arithmetic, which is right without them, but only where a zero must be recognized.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import flint
+import numpy as np
+import sympy as sp
+
+from symplateau.manifold.domains import Domain, Rationals
+from symplateau.manifold.signs import vanishes
+from symplateau.validation import Array
+
+MAX_RADICALS = 4  # more would make the primitive element slow to find; they become indeterminates
+
+
+def exact_domain(constants: Iterable[sp.Expr]) -> Domain:
+    """The simplest exact domain that holds all the constants."""
+    atoms = {atom for constant in constants for atom in _atoms(constant)}
+    return Quotients(sorted(atoms, key=sp.default_sort_key)) if atoms else Rationals()
+
+
+def _as_power(constant: sp.Expr) -> tuple[sp.Expr, int]:
+    """A base and an integer exponent: a^(3/2) is (√a, 3), and exp(-2a) is (exp(a), -2)."""
+    base, exponent = constant.as_base_exp()
+    multiple = exponent.as_coeff_Mul(rational=True)[0].p
+    return (constant, 1) if multiple == 1 else (base ** (exponent / multiple), multiple)
+
+
+def _atoms(constant: sp.Expr) -> Iterator[sp.Expr]:
+    if constant.is_Add or constant.is_Mul:
+        for argument in constant.args:
+            yield from _atoms(argument)
+    elif not constant.is_Rational:
+        base, exponent = _as_power(constant)
+        yield from [base] if exponent == 1 else _atoms(base)
+
+
+class Quotient:
+    """top / bottom in lowest terms. The bottom is monic and free of θ."""
+
+    __slots__ = ("bottom", "field", "top")
+
+    def __init__(self, top: Any, bottom: Any, field: Quotients) -> None:
+        self.top, self.bottom, self.field = top, bottom, field
+
+    def __bool__(self) -> bool:
+        return not self.top.is_zero()
+
+    def __neg__(self) -> Quotient:
+        return Quotient(-self.top, self.bottom, self.field)
+
+    def __add__(self, other: Any) -> Any:
+        if not other or not self:
+            return self or other
+        other = self.field.element(other)
+        common = self.bottom.gcd(other.bottom)
+        mine, theirs = self.bottom / common, other.bottom / common
+        top = self.top * theirs + other.top * mine
+        shared = top.gcd(common)
+        return Quotient(top / shared, mine * (other.bottom / shared), self.field)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __mul__(self, other: Any) -> Any:
+        if not other or not self:
+            return 0
+        if not isinstance(other, Quotient):
+            return Quotient(self.top * other, self.bottom, self.field)
+        top, bottom = self.top * other.top, self.bottom * other.bottom
+        if self.field.relation is not None:
+            return self.field.lowest_terms(top % self.field.relation, bottom)
+        shared = self.top.gcd(other.bottom) * other.top.gcd(self.bottom)
+        return Quotient(top / shared, bottom / shared, self.field)
+
+    __rmul__ = __mul__
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return self.field.inverse(self) * other
+
+
+class Quotients(Domain):
+    cost = 8.0
+
+    def __init__(self, atoms: list[sp.Expr]) -> None:
+        radicals = [atom for atom in atoms if atom.is_number and atom.is_algebraic]
+        radicals = radicals if len(radicals) <= MAX_RADICALS else []
+        others = [atom for atom in atoms if atom not in radicals]
+        self.ring = flint.fmpq_mpoly_ctx.get(("t", 1 + len(others)), "lex")
+        self.one = self.ring.constant(1)
+        self.theta, *indeterminates = self.ring.gens()
+        self._atoms = dict(zip(others, indeterminates, strict=True))
+        self._values = [sp.S.One, *others]
+        self._may_hide_zeros = not all(atom.is_Symbol for atom in others)
+        self.relation = None
+        if radicals:
+            minimal, weights, forms = sp.primitive_element(radicals, sp.Dummy(), ex=True, polys=True)
+            self.relation = self._in_theta(minimal.all_coeffs())
+            self._values[0] = sp.Add(*map(operator.mul, weights, radicals))
+            self._atoms.update(zip(radicals, map(self._in_theta, forms), strict=True))
+
+    def _in_theta(self, coefficients: list[Any]) -> Any:
+        rationals = [flint.fmpq(int(c.numerator), int(c.denominator)) for c in coefficients]
+        return functools.reduce(lambda total, c: total * self.theta + c, rationals, self.one * 0)
+
+    def element(self, value: Any) -> Quotient:
+        return value if isinstance(value, Quotient) else Quotient(self.one * value, self.one, self)
+
+    def lowest_terms(self, top: Any, bottom: Any) -> Quotient:
+        shared = top.gcd(bottom) * bottom.leading_coefficient()
+        return Quotient(top / shared, bottom / shared, self)
+
+    def inverse(self, element: Any) -> Quotient:
+        element = self.element(element)
+        if element.top.degrees()[0] <= 0:
+            return self.lowest_terms(element.bottom, element.top)
+        # Solve top · Σ x_j θ^j = 1, a linear system whose entries are free of θ.
+        degree = int(self.relation.degrees()[0])  # type: ignore[attr-defined]
+        matrix = np.zeros((degree, degree), object)
+        for j in range(degree):
+            for (i, *rest), value in (element.top * self.theta**j % self.relation).terms():
+                matrix[int(i), j] += self.element(self.ring.term(value, (0, *rest)))
+        solution = self.solve(matrix, np.eye(degree, 1, dtype=object))[:, 0]
+        return sum(x * self.element(element.bottom * self.theta**j) for j, x in enumerate(solution))
+
+    def convert(self, constant: sp.Expr) -> Quotient:
+        if constant.is_Rational:
+            return self.element(flint.fmpq(constant.p, constant.q))
+        if constant.is_Add or constant.is_Mul:
+            return self.element((sum if constant.is_Add else math.prod)(map(self.convert, constant.args)))
+        base, exponent = _as_power(constant)
+        if exponent == 1:
+            return self.element(self._atoms[base])
+        factor = self.convert(base) if exponent > 0 else self.inverse(self.convert(base))
+        return self.element(math.prod([factor] * abs(exponent)))
+
+    def to_sympy(self, element: Any) -> sp.Expr:
+        if not self.size(element):
+            return sp.S.Zero
+        element = self.element(element)
+        (above, tops), (below, bottoms) = element.top.factor(), element.bottom.factor()
+        factors = [self._expression(f) ** int(k) for f, k in tops]
+        factors += [self._expression(f) ** -int(k) for f, k in bottoms]
+        return sp.Mul(_rational(above / below), *factors)
+
+    def _expression(self, polynomial: Any) -> sp.Expr:
+        terms = [
+            sp.Mul(_rational(value), *(x ** int(k) for x, k in zip(self._values, powers, strict=True) if k))
+            for powers, value in polynomial.terms()
+        ]
+        total = sp.Add(*terms)
+        return total.expand() if polynomial.degrees()[0] > 0 else total
+
+    def size(self, element: Any) -> Any:
+        """Short elements make the best pivots."""
+        if not element:
+            return 0
+        element = self.element(element)
+        if self._may_hide_zeros and vanishes(self._expression(element.top)):
+            return 0
+        return 1 + 1 / (len(element.top) + len(element.bottom))
+
+    def weight(self, elements: Array) -> float:
+        terms = [len(x.top) + len(x.bottom) for x in elements.flat if isinstance(x, Quotient)]
+        return 1 + (max(terms, default=0) / 12) ** 1.3
+
+
+_rational = Rationals().to_sympy

@@ -1,0 +1,180 @@
+"""Truncated power series in several variables, whose coefficients are arrays."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symplateau.manifold.monomials import Monomials
+from symplateau.validation import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """An array of series. `coefficients` has shape (monomials, *shape), of floats or exact numbers.
+
+    It takes +, -, *, /, integer powers and indexing, and broadcasts like an array. `noise`, if set,
+    disturbs the terms of every sum, which shows how far a result can be trusted.
+    """
+
+    coefficients: Array
+    basis: Monomials
+    noise: Callable[[Array], Array] | None = None
+
+    __array_ufunc__ = None  # so that array * series comes here
+
+    @staticmethod
+    def stack(parts: Sequence[Series]) -> Series:
+        """Series of one shape, along a new first axis."""
+        return parts[0].like(np.stack([part.coefficients for part in parts], axis=1))
+
+    @staticmethod
+    def concatenate(parts: Sequence[Series]) -> Series:
+        """Series joined along their first axis."""
+        return parts[0].like(np.concatenate([part.coefficients for part in parts], axis=1))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.coefficients.shape[1:]
+
+    @property
+    def constant(self) -> Any:
+        return self.coefficients[0]
+
+    def like(self, coefficients: Array) -> Series:
+        return Series(coefficients, self.basis, self.noise)
+
+    def fixed(self, value: Any) -> Series:
+        """`value` as a series in the same variables."""
+        coefficients = np.zeros((len(self.basis), *np.shape(value)), self.coefficients.dtype)
+        coefficients[0] = value
+        return self.like(coefficients)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Series:
+        return self.like(self.coefficients[(slice(None), *np.index_exp[index])])
+
+    def reshape(self, *shape: int) -> Series:
+        return self.like(self.coefficients.reshape(len(self.basis), *shape))
+
+    @property
+    def T(self) -> Series:
+        return self.like(self.coefficients.swapaxes(-1, -2))
+
+    def _widened(self, axes: int) -> Series:
+        return self if axes <= len(self.shape) else self.reshape(*[1] * (axes - len(self.shape)), *self.shape)
+
+    def _terms(self) -> Array:
+        return self.noise(self.coefficients) if self.noise else self.coefficients
+
+    def sum(self, axis: int = 0) -> Series:
+        return self.like(self._terms().sum(axis=axis + 1 if axis >= 0 else axis))
+
+    def __add__(self, other: Any) -> Series:
+        other = other if isinstance(other, Series) else self.fixed(other)
+        return self.like(self._widened(len(other.shape))._terms() + other._widened(len(self.shape))._terms())
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Series:
+        return self.like(-self.coefficients)
+
+    def __sub__(self, other: Any) -> Series:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Series:
+        return -self + other
+
+    def __mul__(self, other: Any) -> Series:
+        if not isinstance(other, Series):
+            return self.like(self._widened(np.ndim(other)).coefficients * other)
+        return self._widened(len(other.shape)).product(other._widened(len(self.shape)))
+
+    __rmul__ = __mul__
+
+    def __matmul__(self, other: Any) -> Series:
+        """The product with a matrix, or a matrix of series."""
+        if isinstance(other, Series):
+            return self._batched_product(other, operator.matmul)
+        return self.like(self._terms() @ other)
+
+    def __truediv__(self, other: Any) -> Series:
+        return self * (other.reciprocal() if isinstance(other, Series) else 1 / other)
+
+    def __rtruediv__(self, other: Any) -> Series:
+        return self.reciprocal() * other
+
+    def __pow__(self, exponent: int) -> Series:
+        if operator.index(exponent) < 0:
+            return self.reciprocal() ** -exponent
+        if exponent < 2:
+            return self if exponent else self.fixed(np.ones(self.shape, int))
+        half = self ** (exponent // 2)
+        return half * half * self if exponent % 2 else half * half
+
+    def _support(self) -> Array:
+        return self.coefficients.astype(bool).reshape(len(self.basis), -1).any(axis=1)
+
+    def product(self, other: Series, lowest: int = 0) -> Series:
+        """The elementwise product. Terms of degree below `lowest` may be left out."""
+        a, b = self.coefficients, other.coefficients
+        if self.shape and a.dtype != object:
+            return self._batched_product(other, operator.mul)
+        left, right, target = self.basis.pairs
+        needed = self._support()[left] & other._support()[right]
+        if lowest:
+            needed &= target >= self.basis.up_to(lowest - 1)
+        result = np.zeros(np.broadcast_shapes(a.shape, b.shape), a.dtype)
+        np.add.at(result, target[needed], a[left[needed]] * b[right[needed]])
+        return self.like(result)
+
+    def _batched_product(self, other: Series, multiply: Callable[[Array, Array], Array]) -> Series:
+        """One monomial of `self` at a time, so that no temporary is larger than the result."""
+        a, b = self.coefficients, other.coefficients
+        result = multiply(a[0], b)
+        first = int(other._support().argmax())
+        for i in np.flatnonzero(self._support()[1:]) + 1:
+            targets = self.basis.products[i]
+            if first < len(targets):
+                result[targets[first:]] += multiply(a[i], b[first : len(targets)])
+        return self.like(result)
+
+    def compose(self, *taylors: Sequence[Any]) -> list[Series]:
+        """g(self) for each g, given as its Taylor coefficients at `self.constant`, one for each degree."""
+        step = self.like(self.coefficients.copy())
+        step.coefficients[0] = 0
+        results = [np.zeros_like(self.coefficients) for _ in taylors]
+        power = self.fixed(np.ones(self.shape, int))
+        for degree in range(self.basis.order + 1):
+            if degree:
+                power = step if degree == 1 else step * power
+            start = self.basis.up_to(degree - 1)
+            for result, taylor in zip(results, taylors, strict=True):
+                result[start:] += power.coefficients[start:] * taylor[degree]
+        return [self.like(result) for result in results]
+
+    def reciprocal(self) -> Series:
+        inverse = 1 / self.constant
+        geometric = [(-1) ** degree for degree in range(self.basis.order + 1)]
+        return (self * inverse).compose(geometric)[0] * inverse
+
+    def derivative(self, variable: int) -> Series:
+        sources = self.basis.raised[:, variable]
+        powers = self.basis.exponents[sources, variable].astype(self.coefficients.dtype)
+        result = np.zeros_like(self.coefficients)
+        result[: len(sources)] = (self.coefficients[sources].T * powers).T
+        return self.like(result)
+
+    def powers(self) -> Array:
+        """Column i holds monomial i of the entries of this vector, which has no constant term."""
+        entries = [self[j] for j in range(len(self))]
+        columns = [self.fixed(1)]
+        for factors, parent in zip(self.basis.factors[1:], self.basis.parents[1:], strict=True):
+            columns.append(columns[parent].product(entries[factors[-1]]))
+        return Series.stack(columns).coefficients

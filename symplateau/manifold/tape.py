@@ -1,0 +1,207 @@
+"""SymPy expressions as a straight-line program that runs on truncated series."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from symplateau.errors import InputError
+from symplateau.manifold.domains import Domain
+from symplateau.manifold.series import Series
+from symplateau.manifold.smooth import (
+    ARGUMENT,
+    BRANCHED,
+    is_zero_at,
+    local_branch,
+    not_smooth,
+    taylor_coefficient,
+)
+
+Field = Callable[[Series], Series]
+Operation = Callable[..., Series]
+
+
+@dataclass(frozen=True)
+class _Sum:
+    operands: tuple[int, ...]
+    weights: tuple[sp.Expr, ...]
+
+    def bind(self, domain: Domain) -> Operation:
+        weights = domain.array(self.weights)
+        return lambda *terms: (Series.stack(terms) * weights).sum()
+
+
+@dataclass(frozen=True)
+class _Arithmetic:
+    operands: tuple[int, ...]
+    operation: Operation
+
+    def bind(self, domain: Domain) -> Operation:
+        return self.operation
+
+
+@dataclass(frozen=True)
+class _Reciprocal:
+    operands: tuple[int]
+
+    def bind(self, domain: Domain) -> Operation:
+        # The domain's own 1 keeps a constant term that is a plain integer from being divided as a float.
+        return lambda series: (series * domain.convert(sp.S.One)).reciprocal()
+
+
+@dataclass(frozen=True)
+class _Call:
+    operands: tuple[int]
+    function: sp.Expr  # of ARGUMENT
+    point: sp.Expr
+    source: sp.Expr
+
+    def taylor(self, point: sp.Expr, order: int) -> list[sp.Expr]:
+        terms = [taylor_coefficient(self.function, point, degree) for degree in range(order + 1)]
+        if any(term.has(sp.zoo, sp.nan, sp.oo, -sp.oo) for term in terms):
+            raise not_smooth(self.source, "or a derivative of it is infinite")
+        if any(term.is_number and not term.evalf().is_real for term in terms):
+            raise not_smooth(self.source, "or a derivative of it is not a real number")
+        return terms
+
+    def bind(self, domain: Any) -> Operation:
+        known: dict[Any, Any] = {}
+
+        def call(series: Series) -> Series:
+            order = series.basis.order
+            # Guard digits, since derivatives such as 1 - tanh² cancel.
+            point = self.point if domain.exact else sp.Float(series.constant, domain.working_digits + 40)
+            if (point, order) not in known:
+                known[point, order] = domain.array(self.taylor(point, order))
+            return series.compose(known[point, order])[0]
+
+        return call
+
+
+class Tape:
+    """The expressions near `point`, as steps on numbered slots: the symbols, then 1, then each step's result.
+
+    A subexpression is visited once, however often it occurs, and nothing is expanded.
+    """
+
+    def __init__(self, expressions: Sequence[sp.Expr], symbols: Sequence[sp.Symbol], point: Sequence[Any]):
+        self._one = len(symbols)
+        self._slots: dict[Any, int] = {}
+        self._values = dict(zip(symbols, point, strict=True))
+        self._terms = {symbol: (sp.S.One, slot) for slot, symbol in enumerate(symbols)}
+        self._outputs = [self._slot(expression) for expression in expressions]
+
+    def products(self, order: int) -> float:
+        """Roughly how many products of series one run to this order takes."""
+        cost = {_Sum: 0, _Arithmetic: 1, _Reciprocal: order / 3, _Call: order / 3}
+        return sum(cost[type(step)] for step in self._slots)
+
+    def literals(self) -> Iterator[sp.Expr]:
+        """The constants as written; those inside a function come with it, as a function of `ARGUMENT`."""
+        for step in self._slots:
+            if isinstance(step, _Sum):
+                yield from step.weights
+            elif isinstance(step, _Call):
+                yield step.function
+
+    def constants(self, order: int) -> Iterator[sp.Expr]:
+        """Every constant that a run to this order uses."""
+        for step in self._slots:
+            if isinstance(step, _Sum):
+                yield from step.weights
+            elif isinstance(step, _Call):
+                yield from step.taylor(step.point, order)
+
+    def bind(self, domain: Domain) -> Field:
+        """The expressions as a function from one vector of series to another."""
+        program = [(step.bind(domain), step.operands) for step in self._slots]
+
+        def run(state: Series) -> Series:
+            slots = [*(state[i] for i in range(len(state))), state.fixed(1)]
+            for operation, operands in program:
+                slots.append(operation(*(slots[i] for i in operands)))
+            return Series.stack([slots[i] for i in self._outputs])
+
+        return run
+
+    def _at(self, expression: sp.Expr) -> sp.Expr:
+        if expression not in self._values:
+            arguments = [self._at(argument) for argument in expression.args]
+            self._values[expression] = expression.func(*arguments) if arguments else expression
+        return self._values[expression]
+
+    def _emit(self, step: Any) -> int:
+        return self._slots.setdefault(step, self._one + 1 + len(self._slots))
+
+    def _slot(self, expression: sp.Expr) -> int:
+        weight, slot = self._term(expression)
+        return slot if weight is sp.S.One else self._emit(_Sum((slot,), (weight,)))
+
+    def _term(self, expression: sp.Expr) -> tuple[sp.Expr, int]:
+        """The expression as a constant times a slot."""
+        if expression.is_Atom and expression not in self._terms:
+            return expression, self._one
+        if expression not in self._terms:
+            self._terms[expression] = self._translate(expression)
+        return self._terms[expression]
+
+    def _translate(self, expression: sp.Expr) -> tuple[sp.Expr, int]:
+        if not (expression.is_Add or expression.is_Mul or expression.is_Pow):
+            if not expression.free_symbols & self._terms.keys():
+                return expression, self._one
+            if isinstance(expression, BRANCHED):
+                return self._term(local_branch(expression, self._at))
+            if not expression.is_Function:
+                return self._term(_carried_out(expression))
+        weights, slots = zip(*map(self._term, expression.args), strict=True)
+        varying = [slot for slot in slots if slot != self._one]
+        if not varying:
+            return expression.func(*weights), self._one
+        if expression.is_Add:
+            return sp.S.One, self._emit(_Sum(slots, weights))
+        if expression.is_Mul:
+            product = varying[0]
+            for slot in varying[1:]:
+                product = self._multiply(product, slot)
+            factors = [weight for weight in weights if weight is not sp.S.One]
+            return factors[0] if len(factors) == 1 else sp.Mul(*factors), product
+        if expression.is_Pow:
+            return self._power(expression, slots[1] != self._one)
+        if len(varying) > 1:
+            raise InputError(f"Cannot expand {expression}: only one of its arguments may vary. Rewrite it.")
+        position = slots.index(varying[0])
+        function = expression.func(*weights[:position], ARGUMENT, *weights[position + 1 :])
+        return self._call(function, expression.args[position], expression)
+
+    def _multiply(self, left: int, right: int) -> int:
+        return self._emit(_Arithmetic((min(left, right), max(left, right)), Series.product))
+
+    def _call(self, function: sp.Expr, argument: sp.Expr, source: sp.Expr) -> tuple[sp.Expr, int]:
+        return sp.S.One, self._emit(_Call((self._slot(argument),), function, self._at(argument), source))
+
+    def _power(self, power: sp.Expr, exponent_varies: bool) -> tuple[sp.Expr, int]:
+        base, exponent = power.args
+        whole = exponent.is_Number and (exponent % 1).is_zero
+        if not (whole and exponent >= 0) and is_zero_at(base, self._at):
+            raise not_smooth(power, "divides by zero" if whole else "has a kink or a branch point")
+        if exponent_varies:
+            return self._call(sp.exp(ARGUMENT), sp.log(base) * exponent, power)
+        if not whole:
+            return self._call(ARGUMENT**exponent, base, power)
+        slot = self._slot(base) if exponent >= 0 else self._emit(_Reciprocal((self._slot(base),)))
+        result = self._one
+        for bit in f"{abs(int(exponent)):b}":
+            if result != self._one:
+                result = self._multiply(result, result)
+            if bit == "1":
+                result = slot if result == self._one else self._multiply(result, slot)
+        return sp.S.One, result
+
+
+def _carried_out(expression: sp.Expr) -> sp.Expr:
+    """A derivative, sum or integral, evaluated."""
+    done = expression.doit()
+    if done == expression or isinstance(done, expression.func):
+        raise InputError(f"Cannot expand {expression} in a Taylor series. Write it in closed form.")
+    return done
