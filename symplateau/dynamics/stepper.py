@@ -1,0 +1,66 @@
+"""Steps of gradient descent for a group of starts, on the NumPy kernels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symplateau.dynamics.batches import Batches
+from symplateau.model import Data, Problem
+from symplateau.model.backprop import Block, backpropagate, blocks
+from symplateau.validation import Array
+
+_GROUP_ELEMENTS = 16_384  # in the widest layer: enough to hide Python, and still in the cache
+
+
+class Chunk(NamedTuple):
+    """Steps `first` + 1 to `first` + `count`. A step k that `every` divides is record k / `every`."""
+
+    first: int
+    count: int
+    every: int
+
+
+@dataclass(frozen=True)
+class Stepper:
+    """θ ← θ - learning_rate ∇L, where L is summed over `samples` samples a step."""
+
+    problem: Problem
+    learning_rate: float
+    samples: int
+
+    threaded = False  # BLAS has threads of its own, and the rest holds the interpreter's lock
+    work_per_chunk = 2e7  # parameters × samples between two looks at Ctrl-C
+
+    @property
+    def group_size(self) -> int:
+        """How many starts to advance together."""
+        return max(1, _GROUP_ELEMENTS // (self.samples * max(self.problem.network.sizes)))
+
+    def prepare(self, data: Data) -> Any:
+        """All the data, in the form that `full` takes."""
+        return list(blocks(self.problem.network, data, self.problem.scale))
+
+    def full(self, theta: Array, prepared: Any, chunk: Chunk, records: Array) -> None:
+        """Advance θ (starts, parameters) in place on all the data, and fill in `records`."""
+        self._advance(theta, (prepared for _ in range(chunk.count)), chunk, records)
+
+    def drawn(self, theta: Array, batches: Batches, chunk: Chunk, records: Array) -> None:
+        """The same on random samples."""
+        weights = np.full(self.samples, self.problem.scale / self.samples)
+        inputs, targets = batches.inputs[batches.rows].mT, batches.targets[batches.rows].mT
+        self._advance(
+            theta, ([(x, t, weights)] for x, t in zip(inputs, targets, strict=True)), chunk, records
+        )
+
+    @np.errstate(all="ignore")
+    def _advance(self, theta: Array, steps: Iterable[list[Block]], chunk: Chunk, records: Array) -> None:
+        network, loss = self.problem.network, self.problem.loss_function
+        for step, parts in enumerate(steps, start=chunk.first + 1):
+            gradient = self.problem.penalty * theta
+            for block in parts:
+                gradient += network.pack(backpropagate(network, loss, theta, block, 1).gradient())
+            theta -= self.learning_rate * gradient
+            if step % chunk.every == 0:
+                records[:, step // chunk.every] = theta
