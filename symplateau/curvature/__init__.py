@@ -1,5 +1,6 @@
 """Spectra, estimators and preconditioners of symmetric operators. Nothing here knows of networks."""
 
+from symplateau.curvature.adaptive import Adaptive
 from symplateau.curvature.density import SpectralDensity, spectral_density
 from symplateau.curvature.eigenpairs import (
     Eigenpair,
@@ -10,11 +11,14 @@ from symplateau.curvature.eigenpairs import (
 )
 from symplateau.curvature.estimators import EigenvalueMoments, estimate_diagonal, estimate_trace, girard
 from symplateau.curvature.operators import SymmetricOperator, as_operator
+from symplateau.curvature.preconditioners import Jacobi
 
 __all__ = [
+    "Adaptive",
     "Eigenpair",
     "EigenvalueMoments",
     "ExtremeEigenpairs",
+    "Jacobi",
     "SpectralDensity",
     "SymmetricOperator",
     "UnresolvedSpectrumError",

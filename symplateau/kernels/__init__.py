@@ -55,6 +55,16 @@ from ._preconditioning import (
     rayleigh_gradient,
     trace_gradient,
 )
+from ._r_operator import (
+    r_backs,
+    r_block,
+    r_deltas,
+    r_input_block,
+    r_input_sums,
+    r_sums,
+    r_units,
+    sum_curvatures,
+)
 
 __all__ = [
     "binary_cross_entropy",
@@ -80,6 +90,13 @@ __all__ = [
     "poisson_jet1",
     "poisson_jet2",
     "preconditioner_scales",
+    "r_backs",
+    "r_block",
+    "r_deltas",
+    "r_input_block",
+    "r_input_sums",
+    "r_sums",
+    "r_units",
     "ratio_gradient",
     "rayleigh_gradient",
     "relu",
@@ -100,6 +117,7 @@ __all__ = [
     "squared",
     "squared_jet1",
     "squared_jet2",
+    "sum_curvatures",
     "tanh",
     "tanh_jet1",
     "tanh_jet2",

@@ -1,5 +1,6 @@
 """One forward and backward pass. It takes batches of θ, and object arrays of mpmath numbers."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from symplateau.validation import Array
 Block = tuple[Array, Array, Array]  # inputs (..., n, S), targets (..., m, S) and weights (S,)
 
 _BLOCK_ELEMENTS = 32_768  # in the widest layer, so that a layer's arrays stay in the cache
+BLOCK_UNIT = 256  # samples; every block but the last is a multiple of it
 
 
 @dataclass
@@ -25,6 +27,12 @@ class Pass:
     weights: Array
     backs: list[Array]  # b = ∂E/∂u of each hidden layer, weighted; empty for order 0
     deltas: list[Array]  # δ = ∂E/∂v of each layer, weighted; empty for order 0
+    targets: Array
+
+    @functools.cached_property
+    def bends(self) -> list[Array]:
+        """φ'' b of each hidden layer, for order 2."""
+        return [jet[2] * back for jet, back in zip(self.jets, self.backs, strict=True)]
 
     def value(self) -> Array:
         return self.loss.value @ self.weights
@@ -34,12 +42,17 @@ class Pass:
         return [delta @ x.mT for delta, x in zip(self.deltas, self.inputs, strict=True)]
 
 
-def backpropagate(network: Network, loss: Loss, theta: Array, block: Block, order: int) -> Pass:
-    """The pass for E = Σ weight · ℓ over one block, with derivatives of φ and ℓ up to `order`."""
+def backpropagate(
+    network: Network, loss: Loss, theta: Array, block: Block, order: int, loss_order: int | None = None
+) -> Pass:
+    """The pass for E = Σ weight · ℓ over one block, with derivatives of φ and ℓ up to `order`.
+
+    The Gauss-Newton matrix needs ℓ'' without φ'', which `loss_order` allows.
+    """
     columns, targets, weights = block
     matrices = network.unpack(theta)
     inputs, sums, jets = network.forward(matrices, columns, order)
-    losses = loss.evaluate(sums[-1], targets, order)
+    losses = loss.evaluate(sums[-1], targets, loss_order or order)
     backs: list[Array] = []
     deltas: list[Array] = []
     if order:
@@ -47,12 +60,12 @@ def backpropagate(network: Network, loss: Loss, theta: Array, block: Block, orde
         for layer in range(len(jets), 0, -1):
             backs.insert(0, matrices[layer][..., network.biases[layer] :].mT @ deltas[0])
             deltas.insert(0, jets[layer - 1][1] * backs[0])
-    return Pass(matrices, inputs, jets, sums[-1], losses, weights, backs, deltas)
+    return Pass(matrices, inputs, jets, sums[-1], losses, weights, backs, deltas, targets)
 
 
 def blocks(network: Network, data: Data, scale: float = 1.0) -> Iterator[Block]:
     """The data in runs of samples, with weights that sum to `scale` over all runs."""
-    length = max(256, _BLOCK_ELEMENTS // max(network.sizes))
+    length = BLOCK_UNIT * max(1, _BLOCK_ELEMENTS // max(network.sizes) // BLOCK_UNIT)
     for start in range(0, len(data), length):
         rows = slice(start, start + length)
         yield data.inputs[rows].T, data.targets[rows].T, scale * data.weights[rows]

@@ -1,8 +1,9 @@
 """The loss of a network on data, with its derivatives."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,11 +12,18 @@ from symplateau.errors import InputError, NonFiniteError
 from symplateau.estimate import Estimate
 from symplateau.model.backprop import Pass, backpropagate, blocks
 from symplateau.model.data import Data
+from symplateau.model.diagonal import backward_passes, exact_diagonal
 from symplateau.model.functions import Loss
-from symplateau.model.hessian import dense_hessian, hessian_times
+from symplateau.model.hessian import dense_hessian, multiplier
 from symplateau.model.network import Network
 from symplateau.model.resolution import steepness
 from symplateau.validation import Array
+
+if TYPE_CHECKING:
+    from symplateau.curvature import SymmetricOperator
+
+_MAX_EXACT_PASSES = 500  # backward passes for an exact diagonal; past it an estimate is cheaper
+_PROBES = 100
 
 
 class Problem:
@@ -55,10 +63,10 @@ class Problem:
         """The samples that are summed at θ: `data`, or a finer quadrature if the network is steep."""
         return self.data.resolving(functools.partial(steepness, self.network, self.loss_function, theta))
 
-    def passes(self, theta: Array, order: int) -> Iterator[Pass]:
+    def passes(self, theta: Array, order: int, loss_order: int | None = None) -> Iterator[Pass]:
         """Backpropagation over each block of samples. The penalty is not part of it."""
         for block in blocks(self.network, self.samples(theta), self.scale):
-            yield backpropagate(self.network, self.loss_function, theta, block, order)
+            yield backpropagate(self.network, self.loss_function, theta, block, order, loss_order)
 
     @np.errstate(all="ignore")
     def loss(self, theta: Any) -> float:
@@ -74,12 +82,16 @@ class Problem:
     def gradient(self, theta: Any) -> Array:
         return self.loss_and_gradient(theta)[1]
 
-    @np.errstate(all="ignore")
     def loss_and_gradient(self, theta: Any) -> tuple[float, Array]:
         theta = self._parameters(theta)
+        return self.summed(theta, self.passes(theta, 1))
+
+    @np.errstate(all="ignore")
+    def summed(self, theta: Array, states: Iterable[Pass]) -> tuple[float, Array]:
+        """The loss and the gradient, from the passes at θ and the penalty."""
         gradient = self.penalty * theta
         value = gradient @ theta / 2
-        for state in self.passes(theta, 1):
+        for state in states:
             value += state.value()
             gradient += self.network.pack(state.gradient())
         return float(_finite(value, "loss")), _finite(gradient, "gradient")
@@ -91,20 +103,59 @@ class Problem:
             self.size, validation.MAX_DENSE, "rows in a dense matrix", "Use hessian_operator."
         )
         hessian = dense_hessian(self.network, self.passes(self._parameters(theta), 2))
-        return _finite(hessian + np.diag(self.penalty), "Hessian")
+        hessian[np.diag_indices(self.size)] += self.penalty
+        return _finite(hessian, "Hessian")
 
-    def hessian_operator(self, theta: Any) -> Any:
-        """The Hessian as a scipy.sparse.linalg.LinearOperator."""
-        from scipy.sparse.linalg import LinearOperator
+    def hessian_operator(self, theta: Any, *, compiled: bool = True) -> "SymmetricOperator":
+        """The Hessian as a SciPy LinearOperator, with exact products (Møller 1993, Lemma 7).
 
-        states = list(self.passes(self._parameters(theta).copy(), 2))
+        It keeps the forward and backward pass, and multiplies vectors (size,) or blocks (size, k).
+        Products are compiled if Numba is installed; for a few only, `compiled=False` saves loading it.
+        """
+        return self._operator(theta, 2, compiled)
 
-        def times(columns: Array) -> Array:
-            return (
-                sum(hessian_times(self.network, s, columns.T) for s in states) + self.penalty * columns.T
-            ).T
+    def gauss_newton_operator(self, theta: Any, *, compiled: bool = True) -> "SymmetricOperator":
+        """E[Jᵀ ℓ'' J] and the penalty, with J the outputs' Jacobian. It needs no φ'', so ReLU will do."""
+        return self._operator(theta, 1, compiled)
 
-        return LinearOperator((self.size, self.size), times, times, times, float, times)
+    @np.errstate(all="ignore")
+    def _operator(self, theta: Any, order: int, compiled: bool) -> "SymmetricOperator":
+        from symplateau.curvature import SymmetricOperator  # SciPy's solvers are slow to import
+
+        states = map(_finite_pass, self.passes(self._parameters(theta).copy(), order, loss_order=2))
+        return SymmetricOperator(self.size, multiplier(self.network, states, self.penalty, order, compiled))
+
+    @np.errstate(all="ignore")
+    def hessian_diagonal(self, theta: Any, *, probes: int | None = None, seed: int = 0) -> Estimate:
+        """The Hessian's diagonal: exact, with error 0, or from random `probes`, with standard errors.
+
+        By default it is exact, unless the layers after the second have over 500 units in all.
+        """
+        if self._is_exact(probes):
+            blocks = (exact_diagonal(self.network, s) for s in self.passes(self._parameters(theta), 2))
+            return Estimate(_finite(sum(blocks, self.penalty), "Hessian"), np.zeros(self.size))
+        from symplateau.curvature import estimate_diagonal
+
+        return estimate_diagonal(self.hessian_operator(theta), _probes(probes), seed=seed)
+
+    def hessian_trace(self, theta: Any, *, probes: int | None = None, seed: int = 0) -> Estimate:
+        """The Hessian's trace, exact or estimated as in `hessian_diagonal`."""
+        if self._is_exact(probes):
+            return Estimate(float(self.hessian_diagonal(theta).value.sum()), 0.0)
+        from symplateau.curvature import estimate_trace
+
+        return estimate_trace(self.hessian_operator(theta), _probes(probes), seed=seed)
+
+    def _is_exact(self, probes: int | None) -> bool:
+        return probes is None and backward_passes(self.network) <= _MAX_EXACT_PASSES
+
+    def finite_difference_product(self, theta: Any, direction: Any, step: float | None = None) -> Array:
+        """(g(θ + hd) - g(θ))/h ≈ Hd (Møller 1993, 4.2), by default with h = 1e-8 (1 + |θ|)/|d|."""
+        theta, direction = self._parameters(theta), validation.vector(direction, self.size, "direction")
+        if step is None:
+            step = 1e-8 * (1 + math.hypot(*theta)) / (math.hypot(*direction) or 1.0)
+        step = validation.positive(step, "step")
+        return (self.gradient(theta + step * direction) - self.gradient(theta)) / step
 
     def _parameters(self, theta: Any) -> Array:
         return validation.vector(theta, self.size, "theta")
@@ -117,6 +168,15 @@ def _finite(value: Any, what: str) -> Any:
             "activation or the loss. Try smaller weights, or rescale the data."
         )
     return value
+
+
+def _finite_pass(state: Pass) -> Pass:
+    _finite(state.deltas[0], "gradient")
+    return state
+
+
+def _probes(given: int | None) -> int:
+    return _PROBES if given is None else given
 
 
 def _matched(network: Network, data: Data, loss: Loss) -> Data:

@@ -1,0 +1,71 @@
+"""Scaled conjugate gradients (Møller 1993), preconditioned as in (4.7)."""
+
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from symplateau.curvature.operators import norm
+from symplateau.curvature.preconditioners import Preconditioner
+from symplateau.dynamics.objective import Objective, Point
+from symplateau.validation import EPS, Array
+
+_FIRST_DAMPING = 1e-6  # relative to the first curvature, so that the scale of the loss does not matter
+_ROUNDS = 5  # T, the steps of an adaptation
+_WORST_AGREEMENT = -100.0  # one overflow must not shorten the step to nothing
+
+
+def scaled_conjugate_gradients(
+    objective: Objective, point: Point, A: Preconditioner, restart: int
+) -> Iterator[Point]:
+    """The point after each trial step, the same again if it failed. Ends when θ can no longer move."""
+    damping, updates = 0.0, A.interval
+    while True:
+        if updates >= A.interval:
+            A.adapt(objective.curvature(point), updates, _ROUNDS)
+            updates = 0
+        origin = point
+        direction = residual = -A.apply_transpose(point.gradient)
+        for _ in range(restart):
+            if direction @ residual <= 0:
+                direction = residual
+            if not (length := norm(direction)):
+                break
+            # Along the unit direction: ρ keeps its meaning, and no square can overflow.
+            unit = direction / length
+            step, slope = A.apply(unit), float(unit @ residual)
+            curvature = float(step @ objective.curvature(point).product(step))
+            damping = max(damping or _FIRST_DAMPING * abs(curvature), EPS * abs(curvature)) or slope
+            trial, damping = yield from _search(objective, point, step, slope, curvature, damping)
+            if trial is None:
+                break
+            point, updates = trial, updates + 1
+            following = -A.apply_transpose(point.gradient)
+            direction = following + (following / slope) @ (following - residual) * unit
+            residual = following
+        if point is origin:
+            return
+
+
+def _search(
+    objective: Objective, point: Point, step: Array, slope: float, curvature: float, damping: float
+) -> Generator[Point, None, tuple[Point | None, float]]:
+    """Raise the damping ρ until the quadratic model's minimum lowers the loss. Returns that point and ρ."""
+    first = damping
+    while True:
+        if curvature + damping <= 0:
+            damping = -2 * curvature
+        stiffness = curvature + damping
+        theta = point.theta + slope / stiffness * step
+        if np.array_equal(theta, point.theta):
+            return None, first
+        trial = objective.trial(theta, curved=True)
+        gain = -np.inf if trial is None else point.gain_to(trial)
+        agreement = np.divide(2 * gain, slope * (slope / stiffness))  # Q
+        if agreement >= 0.75:
+            damping /= 4
+        elif not agreement >= 0.25:
+            damping += stiffness * (1 - np.fmax(agreement, _WORST_AGREEMENT))
+        if trial is not None and agreement >= 0:
+            yield trial
+            return trial, damping
+        yield point

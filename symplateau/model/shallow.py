@@ -1,0 +1,93 @@
+"""The dense Hessian of a network with one hidden layer, block by block.
+
+Output o is Σ_j V_oj u_j with u_j = φ(w_j·x). Its derivative in W_ji is V_oj Z_ji, where Z_ji = φ'_j x_i,
+so every block is a weighted sum over samples of products of Z and u: one matrix product.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from symplateau.model.backprop import Pass
+from symplateau.model.network import Network
+from symplateau.validation import Array
+
+
+def shallow_hessian(network: Network, states: Iterable[Pass]) -> Array:
+    """The Hessian of the sum of the passes' losses."""
+    total = None
+    for state in states:
+        if total is None:
+            total = np.zeros((network.size, network.size), dtype=state.outputs.dtype)
+        _add_outer_products(network, state, total)
+        _add_second_derivatives(network, state, total)
+    assert total is not None
+    first, second = network.slices
+    total[first, second] = total[second, first].T
+    return total
+
+
+def _add_outer_products(network: Network, state: Pass, total: Array) -> None:
+    """The Gauss-Newton part, less its block above the diagonal."""
+    (first, second), (x, u), slope = network.slices, state.inputs, state.jets[0][1]
+    V = state.matrices[1][:, network.biases[1] :]
+    outputs, length = len(V), len(x)
+    assert state.loss.curvature is not None
+    curvature = state.loss.curvature * state.weights
+    Z = _row_products(slope, x)
+    if (curvature == curvature[0]).all():
+        total[first, first] += _gram(Z, curvature[0]) * np.repeat(np.repeat(V.T @ V, length, 0), length, 1)
+        weighted = u * curvature[0]
+    else:
+        total[first, first] += _by_pairs(V, curvature, slope, x)
+        weighted = _row_products(curvature, u)
+    mixed = (weighted @ Z.T).reshape(-1, len(u), len(Z)) * np.repeat(V, length, axis=1)[:, None]
+    total[second, first] += mixed.reshape(-1, len(Z))
+    _add_to_diagonal_blocks(total[second, second], (weighted @ u.T).reshape(-1, len(u), len(u)), outputs)
+    if (coupling := state.loss.coupling) is not None:
+        along = np.concatenate([_row_products((V.T @ coupling) * slope, x), _row_products(coupling, u)])
+        total -= _gram(along, state.weights)
+
+
+def _by_pairs(V: Array, curvature: Array, slope: Array, x: Array) -> Array:
+    """Σ_o V_oj V_ok c_o Z_ji Z_kl, which is symmetric in (j, k) and in (i, l): a quarter is computed."""
+    units, length = len(slope), len(x)
+    block = np.empty((units, units, length, length), dtype=slope.dtype)
+    rows, columns = np.triu_indices(length)
+    pairs = (x[rows] * x[columns]).T
+    index = np.empty((length, length), dtype=int)
+    index[rows, columns] = index[columns, rows] = np.arange(len(rows))
+    for j in range(units):
+        factors = (V[:, j:].T * V[:, j]) @ (curvature * slope[j])
+        factors *= slope[j:]
+        block[j, j:] = block[j:, j] = (factors @ pairs)[:, index]
+    return block.transpose(0, 2, 1, 3).reshape(units * length, -1)
+
+
+def _add_second_derivatives(network: Network, state: Pass, total: Array) -> None:
+    """The terms in ℓ', each of which stays within one hidden unit."""
+    first, x, slope = network.slices[0], state.inputs[0], state.jets[0][1]
+    units, length, outputs = len(slope), len(x), network.sizes[-1]
+    own = (_row_products(state.bends[0], x) @ x.T).reshape(units, length, length)
+    _add_to_diagonal_blocks(total[first, first], own, units)
+    incoming, outgoing = network.unpack(np.arange(network.size))
+    mixed = (_row_products(state.deltas[1], slope) @ x.T).reshape(outputs, units, length)
+    total[outgoing[:, network.biases[1] :, None], incoming] += mixed
+
+
+def _row_products(left: Array, right: Array) -> Array:
+    """Every row of `left` times every row of `right`."""
+    return (left[:, None] * right).reshape(-1, left.shape[-1])
+
+
+def _gram(rows: Array, weights: Array) -> Array:
+    """rows diag(weights) rowsᵀ. BLAS halves the work for a matrix times its own transpose."""
+    if rows.dtype == object or weights.min() < 0:
+        return (rows * weights) @ rows.T
+    scaled = rows * np.sqrt(weights)
+    return scaled @ scaled.T
+
+
+def _add_to_diagonal_blocks(matrix: Array, blocks: Array, count: int) -> None:
+    index = np.arange(len(matrix)).reshape(count, -1)
+    matrix[index[:, :, None], index[:, None, :]] += blocks
