@@ -57,7 +57,7 @@ class Domain(ABC):
         return self.convert(sp.S.One) / element
 
     def matmul(self, left: Array, right: Array) -> Array:
-        result = np.zeros((len(left), right.shape[1]), self.dtype)
+        result: Array = np.zeros((len(left), right.shape[1]), self.dtype)
         for i, j in zip(*np.nonzero(left), strict=True):
             result[i] += right[j] * left[i, j]
         return result
@@ -78,7 +78,7 @@ class Domain(ABC):
 
 
 class Floats(Domain):
-    dtype, exact, cost = float, False, 0.004
+    dtype, exact, cost = float, False, 0.02
     digits = working_digits = 15
 
     def convert(self, constant: sp.Expr) -> float:
@@ -127,7 +127,7 @@ class Multiprecision(Domain):
 
 
 class Rationals(Domain):
-    cost = 0.5
+    cost = 0.25
 
     def convert(self, constant: sp.Expr) -> Any:
         return flint.fmpq(constant.p, constant.q)

@@ -5,6 +5,7 @@ h(f) = g for a map. The terms of degree k obey a linear equation, M h_k - B h_k 
 over, where M carries a polynomial along the linear center dynamics.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +66,7 @@ def carry(series: Series, reduced: Series, discrete: bool, domain: Domain, lowes
     if discrete:
         return domain.matmul(reduced.powers()[start:], series.coefficients)
     terms = (reduced[j : j + 1].product(series.derivative(j), lowest) for j in range(len(reduced)))
-    return sum(term.coefficients[start:] for term in terms)  # type: ignore[return-value]
+    return functools.reduce(np.add, (term.coefficients[start:] for term in terms))
 
 
 def linear_operator(slow: Array, degree: int, discrete: bool) -> Array:
@@ -96,8 +97,8 @@ class Engine:
         linear, domain = self.linear, self.linear.domain
         self.refuse_if_too_large(order)
         basis = monomials(len(linear.center), order)
-        graph = np.zeros((len(basis), len(linear.others)), domain.dtype)
-        reduced = np.zeros((len(basis), len(linear.center)), domain.dtype)
+        graph: Array = np.zeros((len(basis), len(linear.others)), domain.dtype)
+        reduced: Array = np.zeros((len(basis), len(linear.center)), domain.dtype)
         graph[basis.of_degree(1)], reduced[basis.of_degree(1)] = linear.slope.T, linear.slow.T
         first = 2 if domain.exact else 1  # degree 1 is then a Newton step on the slope
         if known:
@@ -109,7 +110,8 @@ class Engine:
                 rates, defect = self.defect(graph, degree, degree, noise)
                 self._require_finite(np.hstack([rates, defect]), degree)
                 if defect.any():
-                    step = linear.solve(linear_operator(linear.slow, degree, self.discrete), -defect)
+                    operator = linear_operator(linear.slow, degree, self.discrete)
+                    step = linear.solve(operator, -defect, basis.exponents[part])
                     self._require_finite(step, degree)
                     graph[part] += step
                     rates = rates + domain.matmul(step, linear.coupling.T)
@@ -146,7 +148,7 @@ class Engine:
             )
 
     def refuse_if_too_large(self, order: int, weight: float = 1.0) -> None:
-        """Raise at once, or as soon as the coefficients have grown enough to show it, if the job is too long."""
+        """Raise if the job is too long: at once, or when the coefficients have grown enough to show it."""
         center, others = len(self.linear.center), len(self.linear.others)
         count, top = count_monomials(center, order), count_monomials(center - 1, order)
         refuse_large_tables(center, order, self.discrete)

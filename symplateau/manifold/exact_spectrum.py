@@ -10,6 +10,7 @@ import sympy as sp
 from sympy.polys.matrices import DomainMatrix
 
 from symplateau.errors import AssumptionError
+from symplateau.manifold.float_spectrum import axis_name
 from symplateau.manifold.signs import NEGATIVE, POSITIVE, ZERO, possible_signs, vanishes
 
 LAMBDA = sp.Dummy("λ")
@@ -152,7 +153,7 @@ def _undecided(factor: list[sp.Expr], discrete: bool) -> AssumptionError:
     polynomial = sum(c * sp.Symbol("λ") ** k for k, c in enumerate(factor[::-1]))
     subject = f"the eigenvalue {-factor[1]} is" if len(factor) == 2 else f"the roots of {polynomial} are"
     return AssumptionError(
-        f"Cannot decide whether {subject} on the {'unit circle' if discrete else 'imaginary axis'}: the signs "
-        "are unknown. Declare the symbols' signs, as in Symbol('a', positive=True), give them values, or list "
-        "those that are near a critical value in `parameters`."
+        f"Cannot decide whether {subject} on the {axis_name(discrete)}: the signs are unknown. Declare the "
+        "symbols' signs, as in Symbol('a', positive=True), give them values, or list those that are near a "
+        "critical value in `parameters`."
     )

@@ -37,20 +37,31 @@ def offset(eigenvalue: Any, discrete: bool) -> Any:
     return abs(eigenvalue) - 1 if discrete else eigenvalue.real
 
 
-def split_spectrum(jacobian: Array, domain: Domain, discrete: bool, tolerance: Any) -> Spectrum:
-    """Center eigenvalues are within `tolerance` of the axis, in the sense above; the rest must be far."""
+def axis_name(discrete: bool) -> str:
+    return "unit circle" if discrete else "imaginary axis"
+
+
+def split_spectrum(jacobian: Array, doubt: Array, domain: Domain, discrete: bool, tolerance: Any) -> Spectrum:
+    """Center eigenvalues are within `tolerance` of the axis, in the sense above; the rest must be far.
+
+    `doubt` is how far each entry moves when the terms that it is a sum of move by `tolerance`.
+    """
     matrix, units, blocks, scale = _balance(jacobian)
     # Balancing would take a stray 1e-17 beside a nilpotent block for a matter of units.
     stray = (abs(jacobian) <= tolerance / 100 * scale) & (abs(matrix) <= 1e-3 * scale) & jacobian.astype(bool)
     if stray.any():
         matrix, units, blocks, scale = _balance(np.where(stray, 0, jacobian))
-    clear = tolerance ** (2 / 3)
+    # Entries that are small differences of large terms are less accurate than those terms.
+    balanced_doubt = np.where(matrix.astype(bool), doubt, 0) * (units / units[:, None])
+    worst = max(balanced_doubt[np.ix_(block, block)].max() for block in blocks) / (scale or 1.0)
+    near = max(tolerance, worst / 10)
+    clear = near ** (2 / 3)
     center, hyperbolic, driving = [], [], []
     for block in blocks:
         measure = _Block(matrix[np.ix_(block, block)], domain, scale or 1.0)
         for eigenvalue in measure.eigenvalues:
             distance = measure.distance_to_axis(eigenvalue, discrete, clear)
-            if distance <= tolerance:
+            if distance <= near:
                 center.append(eigenvalue)
                 driving += block
             elif distance >= clear and scale > tolerance / 100 * abs(jacobian).max():
@@ -67,9 +78,9 @@ def split_spectrum(jacobian: Array, domain: Domain, discrete: bool, tolerance: A
 
 def no_gap(eigenvalue: Any, discrete: bool) -> AssumptionError:
     return AssumptionError(
-        f"The spectrum has no clear gap: at this precision the eigenvalue {complex(eigenvalue):.3g} is neither "
-        f"on the {'unit circle' if discrete else 'imaginary axis'} nor clearly off it. Give exact coefficients "
-        "or more digits, or set `tolerance` to the relative accuracy of the coefficients."
+        f"The spectrum has no clear gap: at this precision the eigenvalue {complex(eigenvalue):.3g} is "
+        f"neither on the {axis_name(discrete)} nor clearly off it. Give exact coefficients or more digits, "
+        "or set `tolerance` to the relative accuracy of the coefficients."
     )
 
 
@@ -82,7 +93,7 @@ def _balance(jacobian: Array) -> tuple[Array, Array, list[list[int]], float]:
     for block in blocks:
         inner = sizes[np.ix_(block, block)]
         units[block] = scipy.linalg.lapack.dgebal(inner - np.diag(np.diag(inner)), scale=1, permute=0)[3]
-        scale = max(scale, np.linalg.norm(inner * units[block] / units[block, None], 2))
+        scale = max(scale, float(np.linalg.norm(inner * units[block] / units[block, None], 2)))
     couplings = np.where(labels[:, None] == labels, 0, sizes)
     for _ in range(count if scale else 0):
         excess = np.ones(count)

@@ -25,7 +25,9 @@ class LinearPart:
     others: list[int]
     slope: Array
     attracts: bool | None  # whether every hyperbolic direction is stable; None if that is unknown
-    # The characteristic polynomial of `fast`, highest power first. Floats go by a Schur form instead.
+    # Float64 solves by a Schur form, in units that balance the Jacobian. The other domains use the
+    # characteristic polynomial of `fast`, highest power first.
+    units: Array
     polynomial: Array | None = None
 
     @functools.cached_property
@@ -43,12 +45,15 @@ class LinearPart:
         """B, the linear dynamics of y - `slope` x."""
         return self.jacobian[np.ix_(self.others, self.others)] - self.domain.matmul(self.slope, self.coupling)
 
-    def solve(self, operator: Array, right: Array) -> Array:
-        """H in `operator` H - H Bᵀ = `right`, where the operator's spectrum is on the axis."""
+    def solve(self, operator: Array, right: Array, exponents: Array) -> Array:
+        """H in M H - H Bᵀ = `right`. M, the `operator`, acts on the monomials with these exponents."""
+        if self.polynomial is None:
+            logs = np.log2(self.units[self.center])
+            sizes = np.exp2(exponents @ (logs - logs.mean()).round())[:, None]
+            weights = sizes / self.units[self.others]
+            return self._solve_balanced(operator * (sizes / sizes.T), right * weights) / weights
         if not operator.any():
             return -self.domain.solve(self.fast, right.T).T
-        if self.polynomial is None:
-            return self._solve_by_schur(operator, right)
         # With p(B) = 0, p(M) H = p(M) H - H p(Bᵀ), which telescopes to terms in M H - H Bᵀ.
         matmul, partial, total = self.domain.matmul, right, right
         for coefficient in self.polynomial[1:-1]:
@@ -57,20 +62,23 @@ class LinearPart:
         return self.domain.solve(polynomial_at(self.polynomial, operator, self.domain), total)
 
     @functools.cached_property
-    def _schur(self) -> tuple[Array, Array, Array]:
-        """T, U and U⁻¹ in Bᵀ = U T U⁻¹."""
-        balanced, (units, _) = scipy.linalg.matrix_balance(self.fast.T, permute=False, separate=True)
-        triangle, unitary = scipy.linalg.schur(balanced, output="complex")
-        return triangle, units[:, None] * unitary, unitary.conj().T / units
+    def _balanced(self) -> Array:
+        return self.fast * self.units[self.others] / self.units[self.others, None]
 
-    def _solve_by_schur(self, operator: Array, right: Array) -> Array:
-        triangle, basis, inverse = self._schur
+    @functools.cached_property
+    def _schur(self) -> tuple[Array, Array]:
+        return scipy.linalg.schur(self._balanced.T, output="complex")
+
+    def _solve_balanced(self, operator: Array, right: Array) -> Array:
+        if not operator.any():
+            return -np.linalg.solve(self._balanced, right.T).T
+        triangle, unitary = self._schur
         sparse, identity = scipy.sparse.csc_array(operator), scipy.sparse.eye_array(len(right), format="csc")
-        columns = right @ basis
+        columns = right @ unitary
         for j, eigenvalue in enumerate(np.diag(triangle)):
             known = columns[:, j] + columns[:, :j] @ triangle[:j, j]
             columns[:, j] = splu(sparse - eigenvalue * identity).solve(known)
-        return (columns @ inverse).real
+        return (columns @ unitary.conj().T).real
 
 
 def polynomial_at(coefficients: Array, matrix: Array, domain: Domain) -> Array:

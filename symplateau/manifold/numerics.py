@@ -18,6 +18,7 @@ from symplateau.manifold.series import Series
 from symplateau.validation import EPS, Array
 
 BLOCK = 1 << 20  # values of monomials held at once
+SAFETY = 2  # the error estimates are of leading order only
 MAX_STAGES = 60  # of a projection; each shrinks the distance from the manifold by about e
 
 
@@ -55,7 +56,7 @@ class Numerics:
 
     @functools.cached_property
     def _omitted(self) -> list[Series]:
-        """The first terms left out of the graph and of the reduced field; none if they are past the limits."""
+        """The first terms left out of the graph and the reduced field; none if past the limits."""
         count, order = len(self.graph.basis), self.graph.basis.order
         try:
             longer = self._engine.expand(order + SPARE_ORDERS, known=self._expansion)
@@ -74,7 +75,8 @@ class Numerics:
         if self.discrete:
             carried = evaluate(self.graph, rates)
         else:
-            carried = sum(evaluate(self.graph.derivative(j), x) * rates[:, [j]] for j in range(x.shape[1]))
+            slopes = [evaluate(self.graph.derivative(j), x) for j in range(x.shape[1])]
+            carried = np.einsum("jpi,pj->pi", slopes, rates)
         pull = self.fast - np.eye(len(self.others)) * self.discrete
         miss = np.linalg.solve(pull, (carried - image[:, self.others]).T).T
         seen = [miss, rates + miss @ self._floats(self._engine.linear.coupling).T - evaluate(self.reduced, x)]
@@ -93,7 +95,7 @@ class Numerics:
 
         def accurate(radius: float) -> bool:
             with np.errstate(all="ignore"):
-                return bool(np.max(self.errors(radius * directions)) <= tolerance)
+                return bool(SAFETY * np.max(self.errors(radius * directions)) <= tolerance)
 
         inside, outside = 0.0, tolerance / 1e6
         while accurate(outside):
@@ -112,7 +114,7 @@ class Numerics:
         return solve_sylvester(-self.slow, self.fast, self._floats(linear.coupling))
 
     def project(self, states: Array) -> Array:
-        """The center coordinates of the solution on the manifold that each state's own solution approaches.
+        """The coordinates on the manifold whose solution each state's own solution approaches.
 
         The true solution is followed until it is as near as the graph is accurate, and the reduced system
         is run back from there for the same time.

@@ -96,7 +96,7 @@ class Quotient:
 
 
 class Quotients(Domain):
-    cost = 8.0
+    cost = 2.0
 
     def __init__(self, atoms: list[sp.Expr]) -> None:
         radicals = [atom for atom in atoms if atom.is_number and atom.is_algebraic]
@@ -108,7 +108,7 @@ class Quotients(Domain):
         self._atoms = dict(zip(others, indeterminates, strict=True))
         self._values = [sp.S.One, *others]
         self._may_hide_zeros = not all(atom.is_Symbol for atom in others)
-        self.relation = None
+        self.relation: Any = None
         if radicals:
             minimal, weights, forms = sp.primitive_element(radicals, sp.Dummy(), ex=True, polys=True)
             self.relation = self._in_theta(minimal.all_coeffs())
@@ -126,12 +126,12 @@ class Quotients(Domain):
         shared = top.gcd(bottom) * bottom.leading_coefficient()
         return Quotient(top / shared, bottom / shared, self)
 
-    def inverse(self, element: Any) -> Quotient:
+    def inverse(self, element: Any) -> Any:
         element = self.element(element)
         if element.top.degrees()[0] <= 0:
             return self.lowest_terms(element.bottom, element.top)
         # Solve top · Σ x_j θ^j = 1, a linear system whose entries are free of θ.
-        degree = int(self.relation.degrees()[0])  # type: ignore[attr-defined]
+        degree = int(self.relation.degrees()[0])
         matrix = np.zeros((degree, degree), object)
         for j in range(degree):
             for (i, *rest), value in (element.top * self.theta**j % self.relation).terms():
@@ -178,7 +178,7 @@ class Quotients(Domain):
 
     def weight(self, elements: Array) -> float:
         terms = [len(x.top) + len(x.bottom) for x in elements.flat if isinstance(x, Quotient)]
-        return 1 + (max(terms, default=0) / 12) ** 1.3
+        return 1 + (sum(terms) / max(elements.size, 1) / 12) ** 1.3
 
 
 _rational = Rationals().to_sympy

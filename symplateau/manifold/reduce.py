@@ -7,7 +7,6 @@ from typing import Any
 import mpmath
 import numpy as np
 import sympy as sp
-from sympy.core.function import AppliedUndef
 
 from symplateau.errors import InputError
 from symplateau.manifold.domains import Floats, Multiprecision
@@ -60,9 +59,7 @@ def center_manifold(
     literals = {*system.point, *tape.literals()}
     require_real(literals, "field")
     floats = {number for x in literals for number in ([x] if x.is_Float else x.atoms(sp.Float))}
-    constants = {c for x in literals if not x.is_Number for c in x.free_symbols | x.atoms(AppliedUndef)} - {
-        ARGUMENT
-    }
+    constants = {c for x in literals if not x.is_Number for c in x.free_symbols} - {ARGUMENT}
     _refuse_namesakes(system, constants)
     result = functools.partial(
         CenterManifold,
@@ -94,10 +91,10 @@ def center_manifold(
 def _refuse_namesakes(system: System, constants: set[sp.Expr]) -> None:
     names = {symbol.name for symbol in system.symbols if not symbol.is_Dummy}
     for constant in constants:
-        if constant.is_Symbol and constant.name in names:
+        if constant.name in names:
             raise InputError(
-                f"The field holds a second symbol named {constant.name!r}, whose assumptions differ from those "
-                "of the variable or parameter. Use one Symbol for both."
+                f"The field holds a second symbol named {constant.name!r}, whose assumptions differ from "
+                "those of the variable or parameter. Use one Symbol for both."
             )
 
 

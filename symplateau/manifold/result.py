@@ -64,9 +64,10 @@ class CenterManifold:
         exponents = basis.exponents[len(basis) - len(coefficients) :].tolist()
         terms: list[list[sp.Expr]] = [[] for _ in names]
         for powers, row in zip(exponents, coefficients[:, : len(names)], strict=True):
-            factors = [x**k for x, k in zip(shifts, powers, strict=True) if k] if row.any() else []
-            for j in np.flatnonzero(row):
-                terms[j].append(sp.Mul(self._number(row[j]), *factors))
+            if row.any():
+                monomial = sp.Mul(*(x**k for x, k in zip(shifts, powers, strict=True) if k))
+                for j in np.flatnonzero(row):
+                    terms[j].append(_times(self._number(row[j]), monomial))
         return {name: sp.Add(*parts) for name, parts in zip(names, terms, strict=True)}
 
     @functools.cached_property
@@ -117,7 +118,7 @@ class CenterManifold:
 
     @property
     def stability(self) -> Stability:
-        """Of the equilibrium, with the parameters at `at`: "stable" (asymptotically), "unstable" or "undetermined"."""
+        """Of the equilibrium, at the parameters' values in `at`. "stable" means asymptotically stable."""
         return self._reading.verdict
 
     @property
@@ -129,15 +130,16 @@ class CenterManifold:
     def lyapunov_coefficient(self) -> sp.Expr | None:
         """The first Lyapunov coefficient of a Hopf or Neimark-Sacker point, from order 3; otherwise None.
 
-        Write the state as s q + conj(s q) + ..., where the eigenvector q has Euclidean length 1 over all the
-        variables. It is Re(c)/ω in the normal form s' = iωs + c s|s|², and Re(c) in s → e^(iθ) s (1 + c|s|²).
+        Write the state as s q + conj(s q) + ..., where the eigenvector q has Euclidean length 1 over all
+        the variables. It is Re(c)/ω in the normal form s' = iωs + c s|s|², and for a map Re(c) in
+        s → e^(iθ) s (1 + c|s|²).
         """
         value = self._reading.lyapunov_coefficient
         return value.evalf() if self._as_floats and value is not None else value
 
     @functools.cached_property
     def appears_divergent(self) -> bool:
-        """Whether the graph's computed terms grow like a factorial. It takes four nonlinear degrees to tell."""
+        """Whether the graph's terms grow like a factorial. It takes four nonlinear degrees to tell."""
         series, domain = self._expansions[0].graph, self._engine.linear.domain
         sizes = []
         for degree in range(self.order + 1):
@@ -162,13 +164,13 @@ class CenterManifold:
         return (self._numerics.point + self._numerics.lift(x)).reshape(*batch, -1)
 
     def reduced_field(self, coordinates: Any) -> Array:
-        """`reduced` at these coordinates, in their shape: a parameter's rate is 0, and its next value itself."""
+        """`reduced` at these coordinates, in their shape: parameters are included, and do not move."""
         x, batch = self._displacements(coordinates)
         origin = self._numerics.point[self._numerics.center] * self.discrete
         return (origin + self._numerics.reduced_field(x)).reshape(*batch, -1)
 
     def radius(self, tolerance: float = 1e-6, seed: int = 0) -> float:
-        """An estimate of the distance from `at` within which `graph` and `reduced` err by at most `tolerance`.
+        """Estimate the distance from `at` within which `graph` and `reduced` err by at most `tolerance`.
 
         The distance is Euclidean, in the coordinates. It is probed along the axes and random directions.
         """
@@ -230,3 +232,10 @@ def _without_rounding(expansion: Expansion, disturbed: Expansion) -> Expansion:
         values = series.coefficients
         parts.append(series.like(np.where(abs(values) <= abs(values - other.coefficients), 0, values)))
     return Expansion(*parts)
+
+
+def _times(coefficient: sp.Expr, monomial: sp.Expr) -> sp.Expr:
+    """The product. A number goes in front as it is, which spares SymPy sorting the factors again."""
+    if coefficient.is_Number and coefficient and coefficient is not sp.S.One and not monomial.is_Add:
+        return sp.Mul(coefficient, *sp.Mul.make_args(monomial), evaluate=False)
+    return coefficient * monomial

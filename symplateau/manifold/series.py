@@ -119,7 +119,7 @@ class Series:
         return half * half * self if exponent % 2 else half * half
 
     def _support(self) -> Array:
-        return self.coefficients.astype(bool).reshape(len(self.basis), -1).any(axis=1)
+        return np.asarray(self.coefficients.astype(bool).reshape(len(self.basis), -1).any(axis=1))
 
     def product(self, other: Series, lowest: int = 0) -> Series:
         """The elementwise product. Terms of degree below `lowest` may be left out."""

@@ -12,11 +12,9 @@ from symplateau.errors import AssumptionError, InputError, NonFiniteError
 from symplateau.manifold import exact_spectrum, float_spectrum
 from symplateau.manifold.domains import Domain, Floats, Multiprecision
 from symplateau.manifold.engine import SPARE_ORDERS, Engine, linearize, make_noise, refuse_large_tables
-from symplateau.manifold.float_spectrum import Spectrum, no_gap, offset
+from symplateau.manifold.float_spectrum import Spectrum, axis_name, no_gap, offset
 from symplateau.manifold.linear import LinearPart, as_graph, polynomial_at
-from symplateau.manifold.monomials import monomials
 from symplateau.manifold.quotients import exact_domain
-from symplateau.manifold.series import Series
 from symplateau.manifold.system import System
 from symplateau.manifold.tape import Field, Tape
 from symplateau.validation import EPS, Array
@@ -46,28 +44,30 @@ def exact_engine(system: System, tape: Tape, order: int, rounded: bool = False) 
     polynomial = functools.reduce(np.convolve, parts)
     span = polynomial_at(polynomial, jacobian, domain)
     driving = [j for j in range(n) if any(map(domain.size, span[:, j]))]
-    center, others, slope = _choose(system, span, dimension, driving, domain, np.ones(len(point), object))
+    units = np.ones(len(point))
+    center, others, slope = _choose(system, span, dimension, driving, domain, units)
     verdicts = {factor.attracts for factor in factors}
     attracts = False if False in verdicts else None if None in verdicts else True
-    linear = LinearPart(domain, jacobian, center, others, slope, attracts, polynomial)
+    linear = LinearPart(domain, jacobian, center, others, slope, attracts, units, polynomial)
     return Engine(field, point, linear, system.discrete, tape.products(order))
 
 
 def float_engine(system: System, tape: Tape, order: int, domain: Domain, tolerance: Any) -> Engine:
     n, discrete = len(system.variables), system.discrete
-    jacobian = _float_jacobian(system, tape.bind(domain), domain.array(system.point), tolerance)
-    spectrum = float_spectrum.split_spectrum(jacobian, domain, discrete, tolerance)
+    jacobian, doubt = _float_jacobian(system, tape.bind(domain), domain.array(system.point), tolerance)
+    spectrum = float_spectrum.split_spectrum(jacobian, doubt, domain, discrete, tolerance)
     dimension = len(spectrum.center) - len(system.parameters)
     distances = [abs(offset(eigenvalue, discrete)) for eigenvalue in spectrum.hyperbolic]
-    hint = f" The nearest is {float(min(distances, default=0)):.3g} away; if that is rounding, raise `tolerance`."
+    nearest = float(min(distances, default=0))
+    hint = f" The nearest is {nearest:.3g} away; if that is rounding, raise `tolerance`."
     _check_dimension(system, dimension, order, hint)
     polynomial = None
     if isinstance(domain, Multiprecision):
         # Polynomials in the matrix lose digits at each degree, by the ratio of the fastest rate to the gap.
         lost = sum(2 * math.log10(2) + float(domain.context.log10(spectrum.scale / d + 1)) for d in distances)
         domain = Multiprecision(domain.digits, 20 + math.ceil(2 * lost))
-        jacobian = _float_jacobian(system, tape.bind(domain), domain.array(system.point), tolerance)
-        spectrum = float_spectrum.split_spectrum(jacobian, domain, discrete, tolerance)
+        jacobian, doubt = _float_jacobian(system, tape.bind(domain), domain.array(system.point), tolerance)
+        spectrum = float_spectrum.split_spectrum(jacobian, doubt, domain, discrete, tolerance)
         roots = functools.reduce(np.convolve, ([1, -x] for x in spectrum.hyperbolic), np.ones(1, object))
         polynomial = np.array([domain.context.mpf(c.real) for c in roots])
         span = polynomial_at(polynomial, spectrum.matrix, domain)
@@ -79,12 +79,12 @@ def float_engine(system: System, tape: Tape, order: int, domain: Domain, toleran
         system, span, dimension, driving, domain, spectrum.units, tolerance ** (2 / 3)
     )
     attracts = all(offset(eigenvalue, discrete) < 0 for eigenvalue in spectrum.hyperbolic)
-    linear = LinearPart(domain, jacobian, center, others, slope, attracts, polynomial)
+    linear = LinearPart(domain, jacobian, center, others, slope, attracts, spectrum.units, polynomial)
     return Engine(tape.bind(domain), domain.array(system.point), linear, discrete, tape.products(order))
 
 
-def _float_jacobian(system: System, field: Field, point: Array, tolerance: Any) -> Array:
-    """The Jacobian at what must be an equilibrium; entries that cancel to rounding are set to zero."""
+def _float_jacobian(system: System, field: Field, point: Array, tolerance: Any) -> tuple[Array, Array]:
+    """The Jacobian at what must be an equilibrium, and its uncertainty. Entries within that are zero."""
     value, jacobian = linearize(field, point)
     if not np.isfinite(np.vstack([value, jacobian]).astype(float)).all():
         raise NonFiniteError("The field or its Jacobian overflows at the equilibrium. Rescale the variables.")
@@ -98,7 +98,7 @@ def _float_jacobian(system: System, field: Field, point: Array, tolerance: Any) 
         if abs(drift) > limit:
             raise _not_an_equilibrium(system, symbol, f"{float(drift):.3g}")
     doubt = np.max([abs(other - jacobian) for _, other in trials], axis=0)
-    return np.where(abs(jacobian) <= doubt, 0, jacobian)
+    return np.where(abs(jacobian) <= doubt, 0, jacobian), doubt
 
 
 def _schur_vectors(spectrum: Spectrum, discrete: bool) -> Array:
@@ -180,7 +180,7 @@ def _check_dimension(system: System, dimension: int, order: int, hint: str) -> N
     if dimension == 0:
         raise AssumptionError(
             "The equilibrium has no center directions: no eigenvalue of the Jacobian is on the "
-            f"{'unit circle' if system.discrete else 'imaginary axis'}, so the linear part decides everything. "
+            f"{axis_name(system.discrete)}, so the linear part decides everything. "
             f"Put the parameters at their critical values in `at`, and check `discrete`.{hint}"
         )
     if system.over is not None and len(system.over) != dimension:
@@ -198,8 +198,8 @@ def _refuse_near_misses(factors: list[exact_spectrum.Factor], jacobian: sp.Matri
             roots = np.roots(Floats().array(factor.whole))
             if abs(offset(roots, discrete)).min() < 1e-4 * scale:
                 raise InputError(
-                    "The field mixes rounded floats with free symbols, and an eigenvalue is too near the center "
-                    "to be judged exactly. Write the floats as exact numbers, or give the symbols values."
+                    "The field mixes rounded floats with free symbols, and an eigenvalue is too near the "
+                    "center to be judged. Write the floats as exact numbers, or give the symbols values."
                 )
 
 
@@ -208,6 +208,6 @@ def _not_an_equilibrium(system: System, symbol: sp.Symbol, drift: Any) -> Assump
     where = ", ".join(map(str, system.point[:8])) + ", ..." * (len(system.point) > 8)
     return AssumptionError(
         f"The point ({where}) is not {kind}: {symbol} {'moves by' if system.discrete else 'has the rate'} "
-        f"{drift} there. Pass the equilibrium as `at`, exactly or to full precision, and list the symbols that "
-        "vanish at the bifurcation in `parameters`."
+        f"{drift} there. Pass the equilibrium as `at`, exactly or to full precision, and list the symbols "
+        "that vanish at the bifurcation in `parameters`."
     )

@@ -142,8 +142,10 @@ class _Reader:
         square = Series(function[:, 0].copy(), basis)
         for degree in range(3, basis.order + 1):
             lower, part = monomials(2, degree), basis.of_degree(degree)
-            truncated = (Series(coefficients[: len(lower)], lower) for coefficients in (function, field))
-            change = carry(*truncated, self.discrete, self.domain, degree)  # type: ignore[call-arg]
+            lyapunov, reduced = (
+                Series(coefficients[: len(lower)], lower) for coefficients in (function, field)
+            )
+            change = carry(lyapunov, reduced, self.discrete, self.domain, degree)
             matrix = linear_operator(slow, degree, self.discrete)
             matrix -= np.eye(degree + 1, dtype=slow.dtype) * int(self.discrete)
             if degree % 2 == 0:  # |s|^degree is in the kernel, so η takes the place of one unknown
@@ -157,7 +159,7 @@ class _Reader:
 
 
 def _resonance(slow: Any, degree: int) -> Any:
-    """Zero if the eigenvalues e^(±iθ) are roots of unity of this degree: 2 - 2 cos(degree θ), by Chebyshev."""
+    """2 - 2 cos(degree θ), by Chebyshev: zero if the eigenvalues e^(±iθ) are such roots of unity."""
     trace = slow[0, 0] + slow[1, 1]
     before, current = 2, trace
     for _ in range(degree - 1):

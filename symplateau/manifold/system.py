@@ -104,7 +104,7 @@ def _entries(value: Any, name: str) -> list[Any]:
         raise InputError(f"`{name}` must be a list, not {value!r}. {hint}")
     if isinstance(value, sp.MatrixBase) or not np.iterable(value):
         return list(value) if isinstance(value, sp.MatrixBase) else [value]
-    return list(np.ravel(value) if hasattr(value, "__array__") else value)
+    return list(np.asarray(value).ravel() if hasattr(value, "__array__") else value)
 
 
 def _symbols(value: Any, name: str) -> tuple[sp.Symbol, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from symplateau.errors import InputError
 from symplateau.manifold.domains import Domain
@@ -148,6 +149,11 @@ class Tape:
 
     def _translate(self, expression: sp.Expr) -> tuple[sp.Expr, int]:
         if not (expression.is_Add or expression.is_Mul or expression.is_Pow):
+            if isinstance(expression, AppliedUndef):
+                raise InputError(
+                    f"{expression} is an undefined function. Write its Taylor polynomial, with symbols for "
+                    "the coefficients."
+                )
             if not expression.free_symbols & self._terms.keys():
                 return expression, self._one
             if isinstance(expression, BRANCHED):

@@ -1,0 +1,137 @@
+import mpmath
+import numpy as np
+import pytest
+import sympy as sp
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from manifold.systems import R, hidden_manifold
+
+from symplateau import AssumptionError, InputError, center_manifold
+
+x, y, z = sp.symbols("x y z")
+
+
+def disagreement(found, exact):
+    worst = 0
+    for variable in exact.variables:
+        mine, true = found.coefficients(variable), exact.coefficients(variable)
+        scale = max([1, *map(abs, true.values())])
+        worst = max([worst, *(abs(mine.get(k, 0) - true.get(k, 0)) / scale for k in {*mine, *true})])
+    return worst
+
+
+def floated(field):
+    return [
+        e.xreplace({r: sp.Float(float(r)) for r in e.atoms(sp.Rational) if not r.is_Integer}) * 1.0
+        for e in field
+    ]
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(st.integers(0, 10**6), st.booleans(), st.booleans())
+def test_floats_agree_with_rationals(seed, discrete, precise):
+    field, variables, point, _ = hidden_manifold(seed, discrete)
+    options = {"order": 3, "at": point, "discrete": discrete}
+    found = center_manifold(
+        field if precise else floated(field), variables, digits=40 if precise else None, **options
+    )
+    exact = center_manifold(field, variables, over=found.over, **options)
+    assert disagreement(found, exact) < (1e-36 if precise else 1e-7)
+    assert found.stability == exact.stability
+
+
+@settings(derandomize=True, deadline=None, max_examples=20)
+@given(st.integers(0, 10**6), st.sampled_from([1e-6, 1.0, 1e6]))
+@example(52, 1.0)  # rounding in a nilpotent block, which unbalanced elimination would pivot on
+def test_units_change_nothing(seed, rate):
+    field, variables, point, _ = hidden_manifold(seed, False)
+    units = 10.0 ** np.random.default_rng(seed).integers(-6, 7, len(field))
+    change = {v: v / unit for v, unit in zip(variables, units, strict=True)}
+    scaled = [sp.expand(rate * unit * e.xreplace(change)) for e, unit in zip(field, units, strict=True)]
+    found = center_manifold(scaled, variables, order=3, at=units * np.array(point, float))
+    exact = center_manifold(field, variables, order=3, at=point, over=found.over)
+    rows = [variables.index(v) for v in found.over]
+    near = np.array(point, float)[rows] + 0.01
+    assert np.allclose(found.lift(near * units[rows]) / units, exact.lift(near), rtol=0, atol=1e-10)
+    assert found.stability == exact.stability
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mixed_nilpotent_block_is_center_and_no_hopf_point(size, seed):
+    jordan = np.diag([0.0] * size + [-1.0, -1.0]) + np.diag([1.0] * (size - 1) + [0.0, 1.0], 1)
+    mixing = np.random.default_rng(seed).standard_normal(jordan.shape)
+    v = sp.symbols(f"v:{size + 2}")
+    field = mixing @ jordan @ np.linalg.inv(mixing) @ v - np.array(v) ** 3
+    cm = center_manifold(field, v, order=3)
+    assert (len(cm.over), cm.stability, cm.lyapunov_coefficient) == (size, "undetermined", None)
+
+
+def test_a_stray_entry_does_not_split_a_nilpotent_block():
+    assert center_manifold([y, 3e-17 * x + x * z, -z + x**2], [x, y, z]).over == (x, y)
+
+
+def test_a_slow_direction_is_not_a_center_direction():
+    cm = center_manifold([x * y, -1e-6 * y + x**2, -z + x * y], [x, y, z], order=2)
+    assert float(cm.coefficients(y)[2,]) == pytest.approx(1e6)
+
+
+def test_no_gap_is_refused_until_the_accuracy_is_stated():
+    field = [x * y, -1e-11 * y + x**2, -z + x * y]
+    with pytest.raises(AssumptionError, match="no clear gap"):
+        center_manifold(field, [x, y, z])
+    assert center_manifold(field, [x, y, z], tolerance=1e-9).over == (x, y)
+    assert center_manifold([sp.nsimplify(e, rational=True) for e in field], [x, y, z], digits=30).over == (x,)
+
+
+def test_an_equilibrium_that_is_only_a_float():
+    cm = center_manifold([sp.sin(x) - 1], [x], order=4, at=[np.pi / 2])
+    assert {k: float(c) for k, c in cm.coefficients(x).items()} == pytest.approx({(2,): -1 / 2, (4,): 1 / 24})
+
+
+def test_rounding_is_not_taken_for_a_term():
+    cm = center_manifold([y - 0.3 * x**2 - x**3, -0.7 * y + 0.1 * 2.1 * x**2], [x, y], order=3)
+    exact = center_manifold([y - R(3, 10) * x**2 - x**3, -R(7, 10) * y + R(21, 100) * x**2], [x, y], order=3)
+    assert cm.coefficients(x).keys() == exact.coefficients(x).keys() == {(3,)}
+    assert cm.stability == "stable"
+
+
+def test_mpmath_numbers_keep_their_digits_and_the_global_precision():
+    with mpmath.workdps(60):
+        rate = sp.sympify(mpmath.sqrt(2))
+    cm = center_manifold([x * y, -rate * y + 0.5 * sp.tanh(x) ** 2], [x, y], order=6)
+    exact = center_manifold([x * y, -sp.sqrt(2) * y + sp.tanh(x) ** 2 / 2], [x, y], order=6)
+    assert abs((cm.coefficients(y)[6,] - exact.coefficients(y)[6,]).evalf(70)) < 1e-58
+    assert mpmath.mp.dps == 15
+
+
+def test_float32_is_judged_at_its_own_precision():
+    matrix = np.array([[-0.1, 0.3], [0.7, -2.1]], np.float32)
+    field = [sp.sympify(p) * x + sp.sympify(q) * y + x**2.0 for p, q in matrix]
+    assert center_manifold(field, [x, y], at=np.zeros(2, np.float32)).over == (x,)
+
+
+def test_floats_beside_symbols():
+    a = sp.Symbol("a")
+    cm = center_manifold([-0.1 * x + 0.3 * y, x / 3.0 - y + a * x**2], [x, y], order=2)
+    assert float(cm.reduced[x].subs({a: 1, x: 1})) == pytest.approx(3 / 11)
+    with pytest.raises(InputError, match="mixes rounded floats"):
+        center_manifold([-(2**0.5) * x + y, 2 * x - 2**0.5 * y + a * x**2], [x, y])
+
+
+def test_a_dense_system_of_forty_variables():
+    rng = np.random.default_rng(0)
+    n, v = 40, sp.symbols("v:40")
+    blocks = np.diag([0, 0, 0, *-rng.uniform(0.5, 5, n - 3)])
+    blocks[0, 1], blocks[1, 0] = 1, -1
+    rotation = np.linalg.qr(rng.standard_normal((n, n)))[0]
+    matrix = rotation @ blocks @ rotation.T
+    field = [sp.Add(*(row * v), v[i - 1] * v[i - 2]) for i, row in enumerate(matrix)]
+    cm = center_manifold(field, v, order=4)
+    rows, errors = [v.index(name) for name in cm.over], []
+    for size in (2e-3, 1e-3):
+        point = size * np.array([1, -0.6, 0.8])
+        state, rate = cm.lift(point), cm.reduced_field(point)
+        true = matrix @ state + np.roll(state, 1) * np.roll(state, 2)
+        errors.append(np.linalg.norm(true[rows] - rate))
+    assert np.log2(errors[0] / errors[1]) == pytest.approx(5, abs=0.2)

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import sympy as sp
+from manifold.systems import R
+from scipy.integrate import solve_ivp
+
+from symplateau import center_manifold
+
+x, y, z, mu, free = sp.symbols("x y z mu free")
+a = sp.Symbol("a", positive=True)
+nonzero = sp.Symbol("k", real=True, nonzero=True)
+r2 = x**2 + y**2
+
+
+def turned(growth, cos=R(3, 5), sin=R(4, 5)):  # noqa: B008
+    return [growth * (cos * x - sin * y), growth * (sin * x + cos * y), z / 2 + r2]
+
+
+@pytest.mark.parametrize(
+    ("field", "options", "verdict"),
+    [
+        ([x * y, -y - x**2], {}, "stable"),
+        ([x * y, -y + a * x**2], {}, "unstable"),
+        ([x * y, y + x**2], {}, "unstable"),
+        ([-y, -y + x**2], {}, "unstable"),
+        ([x * y, -y + free * x**2], {}, "undetermined"),
+        ([free * x**2 - x**3, -y], {}, "undetermined"),
+        ([nonzero * x**2 - x**3, -y], {}, "unstable"),
+        ([-(x**3), nonzero * y], {}, "undetermined"),
+        ([x * y**3, -y - x**2], {"order": 6}, "undetermined"),
+        ([x * y**3, -y - x**2], {"order": 7}, "stable"),
+        ([mu * x - x**3, -y], {"parameters": [mu]}, "stable"),
+        ([(sp.pi - R(22, 7)) * x**3, -y], {}, "stable"),
+        ([y, x**2, -z], {}, "undetermined"),
+        ([y, -sp.sin(x), -z], {}, "undetermined"),
+        ([y + x * z, -x + y * z, -z - r2], {"order": 2}, "undetermined"),
+        ([y + x * z, -x + y * z, -z - r2], {"order": 3}, "stable"),
+        ([y + x * z**2, -x + y * z**2, -z - r2], {"order": 4}, "undetermined"),
+        ([y + x * z**2, -x + y * z**2, -z - r2], {"order": 5}, "unstable"),
+        ([x - x**3, y / 2], {"discrete": True}, "stable"),
+        ([x - x**3, -2 * y], {"discrete": True}, "unstable"),
+        ([-x - x**3 / 2 + x**2, y / 2], {"discrete": True}, "stable"),
+        ([-x - 2 * x**3 + x**2, y / 2], {"discrete": True}, "unstable"),
+        (turned(1 - z), {"discrete": True}, "stable"),
+        (turned(1 + z), {"discrete": True}, "unstable"),
+        (turned(1 - z, 0, 1), {"discrete": True}, "undetermined"),
+    ],
+)
+def test_verdicts(field, options, verdict):
+    variables = [x, y, z][: len(field)]
+    assert center_manifold(field, variables, **options).stability == verdict
+    if not sp.Tuple(*field).free_symbols - {x, y, z, mu}:
+        assert center_manifold(field, variables, tolerance=1e-13, **options).stability == verdict
+
+
+def test_the_lyapunov_coefficient_does_not_depend_on_the_chart():
+    # With q = (1, i, 0) the normal form is s' = i s + (1 + 11i/2) s|s|²; a unit q halves the cubic term.
+    assert center_manifold([y, -x - x * z, -z + 5 * x**2], [x, y, z]).lyapunov_coefficient == R(1, 2)
+    field = [y + x * z, -3 * x + y**2, -z + 2 * x + x * y]
+    values = {
+        center_manifold(field, [x, y, z], over=o).lyapunov_coefficient for o in ([x, y], [z, x], [y, z])
+    }
+    assert len(values) == 1
+
+
+def test_the_lyapunov_coefficient_of_a_map():
+    # |x|² = 2|s|², z = 2|x|², and each step multiplies s by 1 - z.
+    assert center_manifold(turned(1 - z), [x, y, z], discrete=True).lyapunov_coefficient == -4
+
+
+def test_the_lyapunov_coefficient_predicts_the_true_decay():
+    field = [y + x * z, -3 * x + y**2 + x**2, -z + 2 * x + x * y]
+    cm = center_manifold(field, [x, y, z])
+    rates = sp.lambdify([x, y, z], field)
+    start = cm.lift([0.002, 0.0])
+    eigenvalues, vectors = np.linalg.eig(np.array([[0, 1, 0], [-3, 0, 0], [2, 0, -1.0]]))
+    k, time = eigenvalues.imag.argmax(), 20 * np.pi / np.sqrt(3)
+    end = solve_ivp(lambda _, s: rates(*s), (0, time), start, "DOP853", rtol=1e-11, atol=1e-15).y[:, -1]
+    before, after = (abs(np.linalg.solve(vectors, state)[k]) ** 2 for state in (start, end))
+    measured = (1 / before - 1 / after) / (2 * np.sqrt(3) * time)
+    assert measured == pytest.approx(float(cm.lyapunov_coefficient), rel=0.02)
+
+
+def test_the_hopf_point_of_lorenz_is_subcritical_in_floats():
+    rho = 470 / 19
+    side = np.sqrt(8 / 3 * (rho - 1))
+    field = [10 * (y - x), rho * x - y - x * z, x * y - 8 / 3 * z]
+    assert center_manifold(field, [x, y, z], order=3, at=[side, side, rho - 1]).stability == "unstable"
