@@ -21,10 +21,11 @@ from symplateau.model.fused import tiles
 from symplateau.model.network import Network
 from symplateau.validation import Array
 
-_BLOCK_ELEMENTS = 32_768  # in the widest layer, so that the operands of a product stay in the cache
+_BLOCK_ELEMENTS = 98_304  # in the widest layer, so that the operands of a product stay in the cache
 _PADDING = 8  # samples; rows a power of two apart would compete for the same lines of the cache
 _SHARE_WORK = 2_000_000  # multiplications that repay waking a thread
-_MAX_SHARES = 8
+_SHARE_SAMPLES = 1024  # that repay a further copy of the product
+_MAX_SHARES = 16
 
 # A layer's place in θ, the first rows of its arrays in a stored block, and those in the work space.
 _FIELDS = "start rows columns bias inputs deltas slopes bends r_inputs r_sums"
@@ -47,7 +48,7 @@ class FusedProduct:
         # The shares do not depend on the number of threads, so neither does the rounding.
         blocks = sum(map(len, parts))
         work = blocks * samples * (3 * network.size + 10 * sum(network.sizes[1:]))
-        shares = min(max(1, work // _SHARE_WORK), blocks, _MAX_SHARES)
+        shares = min(max(1, work // _SHARE_WORK), blocks, max(2, blocks * samples // _SHARE_SAMPLES), _MAX_SHARES)
         self._shares = np.array_split(_joined(parts), 1 << (shares.bit_length() - 1))
         self._idle: list[Array] = []
 
