@@ -116,15 +116,15 @@ class Numerics:
     def project(self, states: Array) -> Array:
         """The coordinates on the manifold whose solution each state's own solution approaches.
 
-        The true solution is followed until it is as near as the graph is accurate, and the reduced system
-        is run back from there for the same time.
+        The true solution is followed until it is as near as the graph is accurate, and the reduced
+        system is run back from there for the same time.
         """
         if not self.others:
             return states[:, self.center]
         if not self._engine.linear.attracts:
             raise AssumptionError(
-                "The manifold does not attract: a hyperbolic direction is unstable, so a solution that starts "
-                "off it approaches no solution on it."
+                "The manifold does not attract: a hyperbolic direction is unstable, so a solution that "
+                "starts off it approaches no solution on it."
             )
         gap = -offset(np.linalg.eigvals(self.fast), self.discrete).max()
         duration = np.ceil(1 / gap) if self.discrete else 1 / gap

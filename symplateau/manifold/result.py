@@ -203,10 +203,8 @@ class CenterManifold:
         return first + "".join(f" - {term[1:].lstrip()}" if term[0] == "-" else f" + {term}" for term in rest)
 
     def _is_short(self) -> bool:
-        expansion = self._expansions[0]
-        return (
-            sum(np.count_nonzero(s.coefficients) for s in (expansion.graph, expansion.reduced)) <= MAX_SHOWN
-        )
+        parts = self._expansions[0].graph, self._expansions[0].reduced
+        return sum(int(np.count_nonzero(part.coefficients)) for part in parts) <= MAX_SHOWN
 
     def _repr_latex_(self) -> str | None:
         note = r"\quad\text{(the series appears to diverge)}" if self.appears_divergent else ""

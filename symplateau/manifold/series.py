@@ -101,7 +101,7 @@ class Series:
     def __matmul__(self, other: Any) -> Series:
         """The product with a matrix, or a matrix of series."""
         if isinstance(other, Series):
-            return self._batched_product(other, operator.matmul)
+            return self.like(self._terms())._batched_product(other, operator.matmul)
         return self.like(self._terms() @ other)
 
     def __truediv__(self, other: Any) -> Series:
@@ -151,7 +151,8 @@ class Series:
         step.coefficients[0] = 0
         results = [np.zeros_like(self.coefficients) for _ in taylors]
         power = self.fixed(np.ones(self.shape, int))
-        for degree in range(self.basis.order + 1):
+        used = [k for k in range(self.basis.order + 1) if any(np.any(taylor[k]) for taylor in taylors)]
+        for degree in range(max(used, default=0) + 1):
             if degree:
                 power = step if degree == 1 else step * power
             start = self.basis.up_to(degree - 1)
