@@ -110,7 +110,8 @@ class _Block:
     def __init__(self, matrix: Array, domain: Domain, scale: float) -> None:
         self.matrix, self.floats, self.scale = matrix, matrix.astype(float), scale
         self.context = domain.context if isinstance(domain, Multiprecision) else None
-        self.rough, left, right = scipy.linalg.eig(self.floats, left=True)
+        self.rough, left, right = scipy.linalg.eig(self.floats / scale, left=True)
+        self.rough *= scale
         self.conditions = 1 / np.maximum(abs((left.conj() * right).sum(axis=0)), EPS**2)
         self.eigenvalues = (
             list(self.rough) if self.context is None else self._precise_eigenvalues(self.context)

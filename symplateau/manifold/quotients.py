@@ -21,7 +21,7 @@ from symplateau.manifold.domains import Domain, Rationals
 from symplateau.manifold.signs import vanishes
 from symplateau.validation import Array
 
-MAX_RADICALS = 4  # more would make the primitive element slow to find; they become indeterminates
+MAX_DEGREE = 16  # of the primitive element; past it, that is slow, and algebraic numbers are indeterminates
 
 
 def exact_domain(constants: Iterable[sp.Expr]) -> Domain:
@@ -100,7 +100,8 @@ class Quotients(Domain):
 
     def __init__(self, atoms: list[sp.Expr]) -> None:
         radicals = [atom for atom in atoms if atom.is_number and atom.is_algebraic]
-        radicals = radicals if len(radicals) <= MAX_RADICALS else []
+        degrees = (sp.minimal_polynomial(atom, polys=True).degree() for atom in radicals)
+        radicals = radicals if math.prod(degrees) <= MAX_DEGREE else []
         others = [atom for atom in atoms if atom not in radicals]
         self.ring = flint.fmpq_mpoly_ctx.get(("t", 1 + len(others)), "lex")
         self.one = self.ring.constant(1)

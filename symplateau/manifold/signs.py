@@ -40,6 +40,10 @@ def possible_signs(expression: sp.Expr) -> Signs:
         s: sp.Dummy(**{**s.assumptions0, "real": True}) for s in expression.free_symbols if s.is_real is None
     }
     expression = expression.xreplace(real)
+    for power in expression.atoms(sp.exp):  # SymPy does not know on which side of 1 these are
+        exponent, above_one = power.args[0], 1 + sp.Dummy(positive=True)
+        if exponent.is_positive or exponent.is_negative:
+            expression = expression.xreplace({power: above_one if exponent.is_positive else 1 / above_one})
     signs = _assumed(expression)
     for rewrite in (sp.factor, sp.simplify):
         if len(signs) > 1:

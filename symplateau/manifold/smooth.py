@@ -14,6 +14,7 @@ BRANCHED = (
     *(sp.Abs, sp.sign, sp.Heaviside, sp.DiracDelta, sp.Max, sp.Min, sp.Piecewise),
     *(sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.atan2, sp.re, sp.im, sp.conjugate),
 )
+DIVIDED = (sp.sinc, sp.LambertW, sp.Si, sp.Shi)  # smooth at 0, where SymPy's derivatives are 0/0
 ROUNDING = 1e-13  # a float sum this small, relative to its terms, may be zero
 
 Evaluator = Callable[[sp.Expr], sp.Expr]
@@ -102,6 +103,6 @@ def _scaled_derivative(function: sp.Expr, degree: int) -> sp.Expr:
 @functools.lru_cache(maxsize=16384)
 def taylor_coefficient(function: sp.Expr, point: sp.Expr, degree: int) -> sp.Expr:
     """Of a function of `ARGUMENT`. Ask for the degrees in turn: each builds on the one before."""
-    if function == sp.sinc(ARGUMENT) and point.is_zero:  # SymPy's derivative divides by the argument
-        return taylor_coefficient(sp.sin(ARGUMENT), point, degree + 1)
+    if function.func in DIVIDED and function.args == (ARGUMENT,) and point.is_zero:
+        return function.series(ARGUMENT, 0, degree + 2).removeO().coeff(ARGUMENT, degree)
     return _scaled_derivative(function, degree).subs(ARGUMENT, point)

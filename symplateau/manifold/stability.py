@@ -73,6 +73,9 @@ class _Reader:
             return ZERO
         return UNKNOWN if abs(value) < CERTAIN * uncertainty else POSITIVE if value > 0 else NEGATIVE
 
+    def _shown(self, value: sp.Expr) -> sp.Expr:
+        return value if self.domain.exact else value.evalf(4)
+
     def _inconclusive(self, what: str, first: sp.Expr | None = None) -> Reading:
         reason = f"{what} to order {self.order}; a higher order may decide"
         return Reading(Stability.UNDETERMINED, reason, first)
@@ -87,7 +90,8 @@ class _Reader:
             signs = self.signs(values)
             if signs == ZERO:
                 continue
-            what = f"the leading coefficient of {name}, {self.domain.to_sympy(values[0])} at degree {degree},"
+            value = self._shown(self.domain.to_sympy(values[0]))
+            what = f"the leading coefficient of {name}, {value} at degree {degree},"
             if degree % 2:
                 return Reading(*_by_sign(signs, what))
             if 0 in signs:
@@ -116,7 +120,7 @@ class _Reader:
             if degree == 4:
                 frequency = 1 if self.discrete else sp.sqrt(self.domain.to_sympy(turning[0]) / 4)
                 first = sp.S.Zero if signs == ZERO else self.domain.to_sympy(values[0]) / (2 * frequency)
-                what = f"the first Lyapunov coefficient, {first},"
+                what = f"the first Lyapunov coefficient, {self._shown(first)},"
             if signs != ZERO:
                 return Reading(*_by_sign(signs, what), first)
         return self._inconclusive("no Lyapunov coefficient is nonzero", first)

@@ -92,6 +92,8 @@ CASES = {
         1,
         {"parameters": mu, "at": [R(20, 21), R(2, 7), R(147, 400)], "discrete": True},
     ),
+    "a sampled decay": ([x + x * y, y * sp.exp(-a) + x * sp.LambertW(x)], 1, {"discrete": True}),
+    "many radicals": ([y + sp.cbrt(3) * x * z, -ROOT2 * x, -sp.sqrt(5) * z + sp.root(7, 5) * x**2], 2, {}),
     "Lorenz": (LORENZ, 1, {"parameters": [mu], "over": [y]}),
     "Lorenz at its Hopf point": (
         [e.subs(VALUES) for e in LORENZ],
