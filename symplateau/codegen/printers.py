@@ -91,7 +91,7 @@ class ArrayPrinting:
         scalars, x, count = expression.args
         axes = _AXES[:count]
         operands = ",".join(["...s", *(f"...s{axis}" for axis in axes)])
-        return self._call("np.einsum", f'"{operands}->...{axes}"', scalars, *[x] * count)
+        return self._call("np.einsum", f'"{operands}->...{axes}"', scalars, *[x] * count, "optimize=True")
 
     def _print_Outer(self, expression: sp.Expr) -> str:
         return self._call("np.einsum", '"...i,...j->...ij"', *expression.args)

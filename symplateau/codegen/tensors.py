@@ -101,7 +101,7 @@ def linear_map(expression: sp.Expr, variable: sp.Symbol) -> sp.Expr:
         rest, atom = term.as_independent(variable, as_Add=False)
         if atom == variable:
             block += rest * IDENTITY
-        elif atom != 1:
+        elif atom.has(variable):
             operator, *others = (argument for argument in atom.args if argument != variable)
             operator = Contract(operator, *others) if others else operator
             column = sp.Mul(*(factor for factor in sp.Mul.make_args(rest) if rank(factor)))
