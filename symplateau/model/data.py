@@ -98,4 +98,4 @@ class Data:
 
     def exact_targets(self, inputs: Array) -> Array:
         """The targets to mpmath's precision, given `inputs` as an object array of mpmath numbers."""
-        return self.targets.astype(object)
+        return self.targets
