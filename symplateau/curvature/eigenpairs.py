@@ -20,6 +20,7 @@ from symplateau.progress import progress_bar
 from symplateau.validation import EPS, MAX_DENSE, Array, integer, positive, within_limit
 
 _ALWAYS_DENSE = 200  # rows; Lanczos would save few products
+_LAPACK_MATRIX = 1_000  # rows of a given matrix whose whole spectrum is cheap
 _MAX_VECTOR_ENTRIES = 10**8
 
 
@@ -84,7 +85,7 @@ def extreme_eigenpairs(
     has a meaning at zero. Small problems go to LAPACK. Large ones go to the Lanczos method, which
     stops only when no eigenvalue can lie further out than the tolerance, except with a probability
     of 1e-6 over its random start. If `max_products` steps do not show that, the call raises
-    `UnresolvedSpectrumError`.
+    `UnresolvedSpectrumError`. Steps past 270 MB of basis vectors are taken twice, to save memory.
 
     >>> extreme_eigenpairs(np.diag([-1e-9, 0, 0, 2])).lowest
     array([-1.e-09])
@@ -94,7 +95,7 @@ def extreme_eigenpairs(
     rng = generator(seed)
     if is_matrix(operator):
         operator = symmetric_matrix(operator)
-        if len(operator) <= MAX_DENSE:
+        if len(operator) <= _LAPACK_MATRIX:
             return _from_matrix(operator, integer(k, "k", most=len(operator)), products=0)
     operator = as_operator(operator)
     size = operator.size

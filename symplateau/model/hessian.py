@@ -1,7 +1,6 @@
 """Hessian products by the kernels of Lemma 7, and the dense Hessian."""
 
 import functools
-import importlib.util
 from collections.abc import Callable, Iterable
 from types import ModuleType
 
@@ -80,7 +79,11 @@ def multiplier(
 
 
 def _has_numba() -> bool:
-    return importlib.util.find_spec("numba") is not None
+    try:
+        import numba
+    except ImportError:
+        return False
+    return not numba.config.DISABLE_JIT
 
 
 def dense_hessian(network: Network, states: Iterable[Pass]) -> Array:

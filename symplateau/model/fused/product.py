@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import hashlib
 import inspect
 import os
 import threading
@@ -15,7 +14,7 @@ import numba
 import numpy as np
 
 from symplateau import kernels
-from symplateau.codegen.jit import load_cached
+from symplateau.codegen.jit import fingerprint, load_cached
 from symplateau.model.backprop import BLOCK_UNIT, Pass
 from symplateau.model.fused import tiles
 from symplateau.model.network import Network
@@ -48,7 +47,9 @@ class FusedProduct:
         # The shares do not depend on the number of threads, so neither does the rounding.
         blocks = sum(map(len, parts))
         work = blocks * samples * (3 * network.size + 10 * sum(network.sizes[1:]))
-        shares = min(max(1, work // _SHARE_WORK), blocks, max(2, blocks * samples // _SHARE_SAMPLES), _MAX_SHARES)
+        shares = min(
+            max(1, work // _SHARE_WORK), blocks, max(2, blocks * samples // _SHARE_SAMPLES), _MAX_SHARES
+        )
         self._shares = np.array_split(_joined(parts), 1 << (shares.bit_length() - 1))
         self._idle: list[Array] = []
 
@@ -158,12 +159,11 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 @functools.cache
 def _compiled() -> Callable[..., None]:
-    digest = hashlib.sha256(inspect.getsource(tiles).encode()).hexdigest()
     parts = [
         Path(__file__).with_name("loops.py").read_text(encoding="utf-8"),
         _scalar_source(kernels.r_units),
         _scalar_source(kernels.r_deltas),
-        f"# Numba's cache is stale if the tiles change: {digest}\n",
+        f"# tiles {fingerprint(tiles)}\n",
     ]
     return load_cached("\n\n".join(parts)).add_products
 
