@@ -153,8 +153,9 @@ def _refuse(owner: str, **options: Any) -> None:
 def _restart(given: int | None, size: int, A: Preconditioner) -> int:
     if given is not None:
         return validation.integer(given, "restart")
-    # A changes only at restarts, and must not grow stale in a large network.
-    return min(size, 10 * A.interval) if A.adapts else size
+    # With rounding, an ill-conditioned quadratic needs more than `size` steps, and a restart wastes them.
+    # But A changes only at restarts, and must not grow stale in a large network.
+    return min(3 * size, 10 * A.interval) if A.adapts else 3 * size
 
 
 def _descent(

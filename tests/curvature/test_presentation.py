@@ -23,8 +23,20 @@ def test_the_claims_stand():
 
 @pytest.mark.parametrize(
     "name",
-    "r_sums r_input_sums r_units r_deltas r_backs r_block r_input_block sum_curvatures "
-    "preconditioner_scales rayleigh_gradient trace_gradient ratio_gradient".split(),
+    [
+        "r_sums",
+        "r_input_sums",
+        "r_units",
+        "r_deltas",
+        "r_backs",
+        "r_block",
+        "r_input_block",
+        "sum_curvatures",
+        "preconditioner_scales",
+        "rayleigh_gradient",
+        "trace_gradient",
+        "ratio_gradient",
+    ],
 )
 def test_the_claims_notice_a_flipped_kernel(name, monkeypatch):
     kernel = getattr(kernels, name)
