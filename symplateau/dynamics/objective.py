@@ -1,6 +1,6 @@
 """A problem as a minimizer sees it: points, their curvature, and a count of what these cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from symplateau.model.diagonal import recursive_diagonal, squares_backward
 from symplateau.model.hessian import multiplier
 from symplateau.validation import Array
 
-_LOSS_NOISE = 1e-11  # relative; a smaller change of the loss has too few correct digits
+_LOSS_NOISE = 1e-13  # relative to the terms of the loss; a smaller change has too few correct digits
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Point:
     theta: Array
     loss: float
     gradient: Array
+    noise: float  # of the loss
     problem: Problem  # the whole one, or a minibatch
     share: float  # of the samples
     states: list[Pass] | None  # the passes with second derivatives, once they are known
@@ -29,9 +30,16 @@ class Point:
     def gain_to(self, other: "Point") -> float:
         """The fall of the loss. Where rounding hides it, the trapezoid rule on the gradients gives it."""
         gain = self.loss - other.loss
-        if abs(gain) > _LOSS_NOISE * abs(self.loss):
+        if abs(gain) > self.noise:
             return gain
         return float((self.gradient + other.gradient) @ (self.theta - other.theta)) / 2
+
+
+def _measured(states: Iterable[Pass], sizes: list[float]) -> Iterator[Pass]:
+    """The passes. Each adds to `sizes` how far a relative change of its outputs' terms moves the loss."""
+    for state in states:
+        sizes.append(np.vdot(np.abs(state.deltas[-1]), np.abs(state.matrices[-1]) @ np.abs(state.inputs[-1])))
+        yield state
 
 
 class Objective:
@@ -69,8 +77,9 @@ class Objective:
         if not np.isfinite(theta).all():
             raise NonFiniteError("θ is not finite.")
         states = self._passes(problem, theta) if curved else None
-        loss, gradient = problem.summed(theta, states or problem.passes(theta, 1))
-        return Point(theta, loss, gradient, problem, share, states)
+        sizes: list[float] = []
+        loss, gradient = problem.summed(theta, _measured(states or problem.passes(theta, 1), sizes))
+        return Point(theta, loss, gradient, _LOSS_NOISE * (abs(loss) + sum(sizes)), problem, share, states)
 
     def _passes(self, problem: Problem, theta: Array) -> list[Pass]:
         return list(problem.passes(theta, self.order, loss_order=2))

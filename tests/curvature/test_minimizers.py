@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -68,8 +70,9 @@ def test_rescaled_data_give_the_rescaled_minimum(stretch, gain, preconditioner):
 
 
 def test_neither_an_offset_nor_a_far_start_loosens_the_tolerance():
-    problem, solution = regression(offset=1e6)
-    np.testing.assert_allclose(spl.minimize(problem, np.zeros(4)).x, solution, atol=1e-7, rtol=0)
+    for seed, method in itertools.product(range(10), ("scg", "gd")):
+        problem, solution = regression(seed=seed, offset=1e6)
+        np.testing.assert_allclose(spl.minimize(problem, np.zeros(4), method).x, solution, atol=1e-7, rtol=0)
     counts = spl.Problem(spl.Network([1, 1], bias=False), spl.Data([[1], [1]], [1, 3]), "poisson")
     for start in (-30, 30):
         assert spl.minimize(counts, [start]).x == pytest.approx(np.log(2))
