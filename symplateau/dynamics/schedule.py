@@ -9,15 +9,15 @@ import numpy as np
 
 from symplateau.dynamics.batches import Sampler
 from symplateau.dynamics.runs import bounds
-from symplateau.dynamics.stepper import Chunk, Stepper
+from symplateau.dynamics.stepper import Chunk, Stepper, is_quadrature
 from symplateau.errors import LimitError
 from symplateau.model import Data
 from symplateau.validation import Array
 
-_DRAWN_NUMBERS = 65_536  # at a time, so that they stay in the cache
+_DRAWN_NUMBERS = 32_768  # at a time, so that they stay in the cache
 _STEP_OVERHEAD = 2e-3  # of a chunk: what one step of NumPy costs however small it is
 _FIRST_LEG, _LONGEST_LEG = 16, 2048  # steps between two checks of a quadrature
-_COSTLY = 8  # times the data's own nodes
+_GROWTH = 4  # of the weights in one leg, or of the nodes in all, that may be the start of a divergence
 _MOVED = 0.02  # a change of a weight, relative to it, that a quadrature's margin covers
 
 
@@ -27,7 +27,6 @@ class Schedule:
 
     stepper: Stepper
     sampler: Sampler | None
-    steps: int
     every: int
     report: Callable[[int], None]
 
@@ -35,12 +34,14 @@ class Schedule:
         """Fill in the records (starts, records, parameters), whose first holds the starts."""
         theta = records[:, 0].copy()
         if self.sampler is not None:
-            streams = self.sampler.streams(starts)
-            numbers = len(starts) * self.sampler.batch_size * self.stepper.problem.network.sizes[0]
-            for chunk in self._chunks(0, self.steps, len(starts), most=_DRAWN_NUMBERS // numbers):
+            streams = self.sampler.streams(starts, self.stepper.generator)
+            numbers = (
+                len(starts) * self.sampler.batch_size * (1 + self.stepper.problem.network.sizes[0] // 16)
+            )
+            for chunk in self._chunks(0, self.stepper.steps, len(starts), most=_DRAWN_NUMBERS // numbers):
                 self.stepper.drawn(theta, self.sampler.draw(streams, chunk.count), chunk, records)
-        elif type(self.stepper.problem.data).resolving is Data.resolving:
-            for chunk in self._chunks(0, self.steps, len(starts)):
+        elif not is_quadrature(self.stepper.problem.data):
+            for chunk in self._chunks(0, self.stepper.steps, len(starts)):
                 self.stepper.full(theta, self._prepared, chunk, records)
         else:
             self._on_quadrature(theta, records)
@@ -66,8 +67,8 @@ class Schedule:
         """Each start keeps nodes of its own, and repeats a leg at whose end it needed finer ones."""
         nodes = [self.stepper.problem.samples(start) for start in theta]
         checked, first = theta.copy(), 0
-        while first < self.steps:
-            last = min(self.steps, first + min(max(first, _FIRST_LEG), _LONGEST_LEG))
+        while first < self.stepper.steps:
+            last = min(self.stepper.steps, first + min(max(first, _FIRST_LEG), _LONGEST_LEG))
             before, pending = theta.copy(), list(range(len(theta)))
             while pending:
                 theta[pending] = before[pending]
@@ -82,13 +83,12 @@ class Schedule:
     def _refine(self, nodes: list[Data], index: int, theta: Array, before: Array) -> bool:
         """Give a start the nodes that it needs now, and say whether it must repeat its leg."""
         problem, used = self.stepper.problem, nodes[index]
+        grown = np.abs(theta[index]).max() > _GROWTH * np.abs(before[index]).max()
+        lost = (grown or len(used) > _GROWTH * len(problem.data)) and self._runs_away(theta[index])
         try:
-            nodes[index] = problem.with_data(used).samples(theta[index])
+            nodes[index] = used if lost else problem.with_data(used).samples(theta[index])
         except LimitError:  # steeper than any quadrature
             lost = True
-        else:
-            costly = nodes[index] is not used and len(nodes[index]) > _COSTLY * len(problem.data)
-            lost = costly and self._runs_away(theta[index])
         if lost:
             before[index], nodes[index] = np.nan, problem.data
         return lost or nodes[index] is not used

@@ -3,7 +3,8 @@
 import logging
 import os
 import threading
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,15 @@ from symplateau.dynamics.batches import Sampler
 from symplateau.dynamics.runs import Descent, empty_records, ensemble
 from symplateau.dynamics.schedule import Schedule
 from symplateau.dynamics.stepper import Stepper
+from symplateau.errors import require
 from symplateau.model import Problem
 from symplateau.progress import progress_bar
 
 MAX_BATCH_NUMBERS = 100_000_000
+
+_STEP_WORK = 20_000  # the fixed cost of a step in NumPy, in parameters × samples
+_WORTH_COMPILING = 1e7  # in the same unit: some tens of milliseconds
+_MOST_COMPILED = 400_000  # parameters; more outgrow the cache, and go through BLAS
 
 
 def simulate(
@@ -52,16 +58,39 @@ def simulate(
     records = empty_records(starts, -(-steps // every) + 1, "Raise `record_every`.")
     records[:, 0] = starts
 
-    stepper = Stepper(problem, learning_rate, sampler.batch_size if sampler else len(problem.data))
-    with progress_bar(len(starts) * steps, "simulate", progress) as bar:
-        _run(stepper, sampler, steps, every, records, threads, bar)
+    samples = sampler.batch_size if sampler else len(problem.data)
+    plain = Stepper(problem, learning_rate, samples, len(starts), steps, bool(sampler))
+    # Once a large block has been freed, glibc keeps the pages of smaller ones for the next chunk.
+    np.empty(2**21)
+    # A plain pool, unlike Numba's own, survives a fork and can be stopped.
+    with ThreadPoolExecutor(threads) as pool, progress_bar(len(starts) * steps, "simulate", progress) as bar:
+        stepper = _fastest(plain, backend, pool)
+        _run(stepper, sampler, every, records, pool, bar)
     recorded = np.minimum(every * np.arange(records.shape[1]), steps)
-    run = Descent(records, learning_rate * recorded, problem, recorded, "numpy")
+    run = Descent(records, learning_rate * recorded, problem, recorded, stepper.name)
     if count := run.diverged.sum():
         logging.getLogger("symplateau").warning(
             "%d of %d runs diverged; see `run.diverged`. Try a lower `learning_rate`.", count, len(starts)
         )
     return run
+
+
+def _fastest(plain: Stepper, backend: str, pool: Executor) -> Stepper:
+    """The choice rests on the arguments alone, so that a call gives the same digits every time."""
+    work = plain.steps * (plain.starts * plain.samples * plain.problem.size + _STEP_WORK)
+    suits = work >= _WORTH_COMPILING and plain.problem.size <= _MOST_COMPILED
+    if backend == "numpy" or (backend == "auto" and not (suits and find_spec("numba"))):
+        return plain
+    require("numba", "fast")
+    from symplateau.codegen.lane_printer import UnprintableError
+    from symplateau.dynamics.compiled import compiled_stepper
+
+    try:
+        return compiled_stepper(plain, pool)
+    except UnprintableError:
+        if backend == "numba":
+            raise
+        return plain
 
 
 def _cores() -> int:
@@ -80,9 +109,9 @@ def _sampler(problem: Problem, batch_size: int | None, seed: int, common: bool) 
 
 
 def _run(
-    stepper: Stepper, sampler: Sampler | None, steps: int, every: int, records: Any, threads: int, bar: Any
+    stepper: Stepper, sampler: Sampler | None, every: int, records: Any, pool: Executor, bar: Any
 ) -> None:
-    """Share the groups out. A plain pool, unlike Numba's own, survives a fork and can be stopped."""
+    """Share out groups of starts. After Ctrl-C or an error, each stops at the end of its chunk."""
     stop, lock = threading.Event(), threading.Lock()
 
     def report(done: int) -> None:
@@ -91,7 +120,7 @@ def _run(
         with lock:
             bar.update(done)
 
-    schedule = Schedule(stepper, sampler, steps, every, report)
+    schedule = Schedule(stepper, sampler, every, report)
     sharing = sampler.sharing if sampler else 1
     size = -(-stepper.group_size // sharing) * sharing
     groups = [range(first, min(first + size, len(records))) for first in range(0, len(records), size)]
@@ -99,12 +128,7 @@ def _run(
     def run(group: range) -> None:
         schedule.run(group, records[group.start : group.stop])
 
-    if not stepper.threaded or min(threads, len(groups)) == 1:
-        for group in groups:
-            run(group)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            list(pool.map(run, groups))
-        finally:
-            stop.set()
+    try:
+        list(pool.map(run, groups) if stepper.threaded and len(groups) > 1 else map(run, groups))
+    finally:
+        stop.set()

@@ -8,10 +8,15 @@ import numpy as np
 
 from symplateau.dynamics.batches import Batches
 from symplateau.model import Data, Problem
-from symplateau.model.backprop import Block, backpropagate, blocks
+from symplateau.model.backprop import backpropagate, blocks
 from symplateau.validation import Array
 
 _GROUP_ELEMENTS = 16_384  # in the widest layer: enough to hide Python, and still in the cache
+
+
+def is_quadrature(data: Data) -> bool:
+    """Whether the samples that are summed depend on θ."""
+    return type(data).resolving is not Data.resolving
 
 
 class Chunk(NamedTuple):
@@ -29,7 +34,12 @@ class Stepper:
     problem: Problem
     learning_rate: float
     samples: int
+    starts: int
+    steps: int
+    random: bool  # whether each step draws its samples
 
+    name = "numpy"
+    generator = np.random.Generator
     threaded = False  # BLAS has threads of its own, and the rest holds the interpreter's lock
     work_per_chunk = 2e7  # parameters × samples between two looks at Ctrl-C
 
@@ -44,23 +54,26 @@ class Stepper:
 
     def full(self, theta: Array, prepared: Any, chunk: Chunk, records: Array) -> None:
         """Advance θ (starts, parameters) in place on all the data, and fill in `records`."""
-        self._advance(theta, (prepared for _ in range(chunk.count)), chunk, records)
+        self.advance(theta, (prepared for _ in range(chunk.count)), chunk, records)
 
     def drawn(self, theta: Array, batches: Batches, chunk: Chunk, records: Array) -> None:
         """The same on random samples."""
         weights = np.full(self.samples, self.problem.scale / self.samples)
-        inputs, targets = batches.inputs[batches.rows].mT, batches.targets[batches.rows].mT
-        self._advance(
-            theta, ([(x, t, weights)] for x, t in zip(inputs, targets, strict=True)), chunk, records
-        )
+        steps = ([(batches.inputs[rows].mT, batches.targets[rows].mT, weights)] for rows in batches.rows)
+        self.advance(theta, steps, chunk, records)
+
+    def gradients(self, theta: Array, parts: list[Any]) -> Iterable[Array]:
+        """The gradient on each part of a step's samples."""
+        network, loss = self.problem.network, self.problem.loss_function
+        return (network.pack(backpropagate(network, loss, theta, block, 1).gradient()) for block in parts)
 
     @np.errstate(all="ignore")
-    def _advance(self, theta: Array, steps: Iterable[list[Block]], chunk: Chunk, records: Array) -> None:
-        network, loss = self.problem.network, self.problem.loss_function
+    def advance(self, theta: Array, steps: Iterable[list[Any]], chunk: Chunk, records: Array) -> None:
         for step, parts in enumerate(steps, start=chunk.first + 1):
             gradient = self.problem.penalty * theta
-            for block in parts:
-                gradient += network.pack(backpropagate(network, loss, theta, block, 1).gradient())
-            theta -= self.learning_rate * gradient
+            for part in self.gradients(theta, parts):
+                gradient += part
+            gradient *= self.learning_rate
+            theta -= gradient
             if step % chunk.every == 0:
                 records[:, step // chunk.every] = theta
