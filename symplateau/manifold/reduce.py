@@ -8,6 +8,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from symplateau.codegen.kernel import compile_expressions
 from symplateau.errors import InputError
 from symplateau.manifold.domains import Floats, Multiprecision
 from symplateau.manifold.engine import MAX_ORDER
@@ -113,9 +114,22 @@ def _true_field(system: System) -> Callable[[Array], Array]:
     """The field itself, on rows of states. It is compiled when first called."""
 
     @functools.cache
-    def kernel() -> Callable[..., Any]:
-        from symplateau.codegen.kernel import compile_expressions
+    def parts() -> tuple[Array, Callable[..., Any]]:
+        # Linear terms go in a matrix: a large system has far too many to print as code.
+        rows = {symbol: i for i, symbol in enumerate(system.symbols)}
+        matrix, rest = np.zeros((len(rows), len(rows))), []
+        for j, equation in enumerate(system.field):
+            terms = [term.as_coeff_Mul() for term in sp.Add.make_args(equation)]
+            for coefficient, factor in terms:
+                if factor in rows:
+                    matrix[rows[factor], j] += float(coefficient)
+            rest.append(
+                sp.Add(*(coefficient * factor for coefficient, factor in terms if factor not in rows))
+            )
+        return matrix, compile_expressions(system.symbols, rest)
 
-        return compile_expressions(system.symbols, system.field)
+    def field(states: Array) -> Array:
+        matrix, kernel = parts()
+        return states @ matrix + np.stack(kernel(*states.T), axis=-1)
 
-    return lambda states: np.stack(kernel()(*states.T), axis=-1)
+    return field

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -12,11 +12,9 @@ from symplateau.errors import InputError
 from symplateau.manifold.divergence import appears_to_diverge
 from symplateau.manifold.engine import SPARE_ORDERS, Engine, Expansion, make_noise
 from symplateau.manifold.monomials import Monomials, monomials
+from symplateau.manifold.numerics import Numerics
 from symplateau.manifold.stability import Reading, Stability, read_stability
 from symplateau.validation import Array, integer, positive, vectors
-
-if TYPE_CHECKING:
-    from symplateau.manifold.numerics import Numerics
 
 Equations = dict[sp.Symbol, sp.Expr]
 MAX_SHOWN = 400  # terms in a printed summary
@@ -148,9 +146,7 @@ class CenterManifold:
         return appears_to_diverge(sizes)
 
     @functools.cached_property
-    def _numerics(self) -> "Numerics":
-        from symplateau.manifold.numerics import Numerics  # SciPy's integrators are slow to import
-
+    def _numerics(self) -> Numerics:
         return Numerics(self._engine, self._expansions[0], self._true_field)
 
     def _displacements(self, coordinates: Any) -> tuple[Array, tuple[int, ...]]:
@@ -178,9 +174,11 @@ class CenterManifold:
 
     def project(self, states: Any) -> Array:
         """The state on the manifold whose solution that of each given state approaches exponentially."""
+        from symplateau.manifold.projection import project  # SciPy's integrators are slow to import
+
         points = vectors(states, len(self.at), "states")
         origin = self._numerics.point
-        coordinates = self._numerics.project(points.reshape(-1, len(origin)) - origin)
+        coordinates = project(self._numerics, points.reshape(-1, len(origin)) - origin)
         return (origin + self._numerics.lift(coordinates)).reshape(points.shape)
 
     def latex(self) -> str:

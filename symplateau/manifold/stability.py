@@ -11,7 +11,15 @@ import sympy as sp
 from symplateau.manifold.engine import Engine, Expansion, carry, linear_operator
 from symplateau.manifold.monomials import monomials
 from symplateau.manifold.series import Series
-from symplateau.manifold.signs import NEGATIVE, POSITIVE, UNKNOWN, ZERO, Signs, possible_signs
+from symplateau.manifold.signs import (
+    NEGATIVE,
+    POSITIVE,
+    UNKNOWN,
+    ZERO,
+    Signs,
+    at_generic_point,
+    possible_signs,
+)
 
 CERTAIN = 100  # a float has a sign if it is this many times its uncertainty
 
@@ -82,7 +90,7 @@ class _Reader:
 
     def line(self) -> Reading:
         systems, name = self.systems, "the reduced system"
-        if self.discrete and float(self.domain.to_sympy(systems[0].coefficients[1, 0])) < 0:
+        if self.discrete and at_generic_point(self.domain.to_sympy(systems[0].coefficients[1, 0])) < 0:
             systems = [f.like(carry(f, f, True, self.domain)) for f in systems]
             name = "the reduced map's second iterate"
         for degree in range(2, self.order + 1):

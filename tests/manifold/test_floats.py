@@ -41,13 +41,13 @@ def test_floats_agree_with_rationals(seed, discrete, precise):
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)
-@given(st.integers(0, 10**6), st.sampled_from([1e-6, 1.0, 1e6]))
-@example(52, 1.0)  # rounding in a nilpotent block, which unbalanced elimination would pivot on
-def test_units_change_nothing(seed, rate):
+@given(st.integers(0, 10**6), st.sampled_from([1e-6, 1.0, 1e6]), st.just(sp.sympify))
+@example(52, 1.0, sp.expand)  # rounding in a nilpotent block, which unbalanced elimination would pivot on
+def test_units_change_nothing(seed, rate, form):
     field, variables, point, _ = hidden_manifold(seed, False)
     units = 10.0 ** np.random.default_rng(seed).integers(-6, 7, len(field))
     change = {v: v / unit for v, unit in zip(variables, units, strict=True)}
-    scaled = [sp.expand(rate * unit * e.xreplace(change)) for e, unit in zip(field, units, strict=True)]
+    scaled = [form(rate * unit * e.xreplace(change)) for e, unit in zip(field, units, strict=True)]
     found = center_manifold(scaled, variables, order=3, at=units * np.array(point, float))
     exact = center_manifold(field, variables, order=3, at=point, over=found.over)
     rows = [variables.index(v) for v in found.over]
@@ -128,6 +128,7 @@ def test_a_dense_system_of_forty_variables():
     matrix = rotation @ blocks @ rotation.T
     field = [sp.Add(*(row * v), v[i - 1] * v[i - 2]) for i, row in enumerate(matrix)]
     cm = center_manifold(field, v, order=4)
+    assert 0.01 < cm.radius(1e-6) < 1
     rows, errors = [v.index(name) for name in cm.over], []
     for size in (2e-3, 1e-3):
         point = size * np.array([1, -0.6, 0.8])

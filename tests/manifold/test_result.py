@@ -44,7 +44,13 @@ def test_the_projection_follows_a_curved_fibre():
     assert np.allclose(cm.project([[0.1, 0.3], [0, -0.5]]), [[0.145, 0], [0.125, 0]], atol=1e-10)
 
 
-@pytest.mark.parametrize("rate", [1, 1000])
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_the_projection_does_not_depend_on_units(unit):
+    cm = center_manifold([(y / unit) ** 2 / unit, -y], [x, y])
+    assert cm.project([0.1 / unit, 0.3 * unit])[0] * unit == pytest.approx(0.145, rel=1e-9)
+
+
+@pytest.mark.parametrize("rate", [1, 10**6])
 def test_a_projected_flow_shadows_the_true_one(rate):
     field = [y + x * z + z, -x - z**2, -z + x**2 + mu, -rate * a + x * z]
     cm = center_manifold(field, [x, y, z, a], order=7, parameters=[mu])

@@ -1,0 +1,163 @@
+"""The center manifold of the gradient flow at an end of a singular line (Theorem 2 and section 3.4).
+
+The flow in chart (3.5) goes through the general engine as a function of truncated series: the chart
+comes from its SymPy form, and the gradient from backpropagation on series, a block of samples at a time.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import sympy as sp
+
+from symplateau import validation
+from symplateau.manifold import CenterManifold
+from symplateau.manifold.domains import Floats
+from symplateau.manifold.engine import MAX_ORDER, Engine
+from symplateau.manifold.linear import LinearPart
+from symplateau.manifold.series import Series
+from symplateau.manifold.tape import Tape
+from symplateau.model import Data, Problem
+from symplateau.symbolic import charts
+from symplateau.validation import Array
+
+if TYPE_CHECKING:
+    from symplateau.plateau import Plateau
+
+ACCURACY = 1e-13  # of θ* and the sums over samples; a coefficient that this could cancel is set to zero
+MAX_WEIGHTS = 1_000
+_BLOCK_ELEMENTS = 1 << 18  # coefficients of the widest layer's series that are held at once
+_BATCH_GAIN = 8  # how much cheaper a product is for each of many samples than alone
+
+_RATES = sp.symbols("dw1 dw2 dv1 dv2", real=True)
+_STARS = (charts.w_star, charts.v_star)
+
+
+def center_manifold(plateau: "Plateau", order: int = 3, end: int = 1) -> CenterManifold:
+    """(w, v, τ) as a graph over (u, z) about ξ_end, and the flow on it, to total degree `order`."""
+    order = validation.integer(order, "order")
+    validation.within_limit(order, MAX_ORDER, "orders", "Lower `order`.")
+    end = validation.choice(end, (0, 1), "end")
+    plateau.require_one_output("Theorem 2's center manifold")
+    validation.within_limit(plateau.problem.size, MAX_WEIGHTS, "weights", "Reduce a smaller network.")
+    theta = plateau.theta(end)
+    flow, point = _ChartFlow(plateau, theta, order), plateau.to_xi(theta)
+    p, n = len(plateau.w), len(point)
+    others, center = list(range(n - p - 1)), list(range(n - p - 1, n))
+
+    # By (3.6) the rows and columns of u and z vanish, and the rest is stable; no gap has to be judged.
+    jacobian = np.zeros((n, n))
+    jacobian[np.ix_(others, others)] = -plateau.linearization(end)[np.ix_(others, others)]
+    slope = np.zeros((len(others), len(center)))
+    linear = LinearPart(Floats(), jacobian, center, others, slope, attracts=True, units=np.ones(n))
+
+    names = [*_numbered("w", p), "v", *_numbered("tau", n - 2 * p - 2), *_numbered("u", p), "z"]
+    engine = Engine(flow, point, linear, discrete=False, products=flow.products)
+    symbols = [sp.Symbol(name) for name in names]
+    return CenterManifold(engine, symbols, (), order, functools.partial(chart_rates, plateau), ACCURACY)
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [f"{name}{i}" for i in range(count)]
+
+
+@functools.cache
+def _chart() -> tuple[tuple[Sequence[sp.Symbol], list[sp.Expr]], ...]:
+    """θ from ξ, and ξ' from θ and θ', each as symbols and expressions, for one component of the vectors."""
+    chart = charts.CENTER
+    velocity = [sum(map(sp.Mul, map(row.diff, charts.THETA), _RATES)) for row in chart.forward]
+    return (
+        ((*charts.XI, *_STARS), [chart.inverse[name] for name in charts.THETA]),
+        ((*charts.THETA, *_RATES, *_STARS), velocity),
+    )
+
+
+class _ChartFlow:
+    """ξ' on a series ξ = (w, v, τ, u, z) that is tangent to the (u, z) space at an end of the line."""
+
+    def __init__(self, plateau: "Plateau", theta: Array, order: int) -> None:
+        problem, network = plateau.problem, plateau.problem.network
+        self.plateau, self.problem, self.order = plateau, problem, order
+        self.samples = problem.samples(theta)
+        w1, w2, (v1,), (v2,) = plateau.coordinates.pair
+        w, (v,), self.tau, u, (z,) = plateau.coordinates.places
+        # For each component of the vectors: where ξ holds (w, v, u, z), and θ holds (w1, w2, v1, v2).
+        self.components = [([w[i], v, u[i], z], [w1[i], w2[i], v1, v2]) for i in range(len(w))]
+        self.origin, self.shift = plateau.to_xi(theta), np.zeros(problem.size)
+        self.origin[w], self.shift[w1], self.shift[w2] = 0, plateau.w, plateau.w
+        # The chart is rational, so a tape of it holds wherever it has no pole.
+        self.to_theta, self.velocity = (
+            Tape(values, symbols, [sp.S.One] * len(symbols)).bind(Floats()) for symbols, values in _chart()
+        )
+        later_weights = problem.size - math.prod(network.shapes[0])
+        per_sample = sum(network.sizes[1:]) * (1 + order / 4) + 3 * later_weights
+        self.products = len(self.samples) * per_sample / _BATCH_GAIN
+
+    def __call__(self, xi: Series) -> Series:
+        others, star = self.plateau.coordinates.tau, xi.fixed([0, self.plateau.v])
+        # The chart is taken about w* = 0, so that its differences w - w* hold no rounding.
+        xi = xi.like(np.vstack([self.origin, xi.coefficients[1:]]))
+        theta, rates = (xi.like(np.empty_like(xi.coefficients)) for _ in range(2))
+        theta.coefficients[:, others] = xi.coefficients[:, self.tau]
+        for in_xi, in_theta in self.components:
+            theta.coefficients[:, in_theta] = self.to_theta(
+                Series.concatenate([xi[in_xi], star])
+            ).coefficients
+        descent = -series_gradient(self.problem, self.samples, theta + self.shift, self.order)
+        # Only rounding is left below second order, and the chart would magnify it by 1/v*.
+        descent.coefficients[: xi.basis.up_to(1)] = 0
+        rates.coefficients[:, self.tau] = descent.coefficients[:, others]
+        for in_xi, in_theta in self.components:
+            arguments = Series.concatenate([theta[in_theta], descent[in_theta], star])
+            rates.coefficients[:, in_xi] = self.velocity(arguments).coefficients
+        return rates
+
+
+def chart_rates(plateau: "Plateau", states: Array) -> Array:
+    """ξ' at rows of numbers, by the network's own gradient."""
+    jacobian, gradient = plateau.coordinates.jacobian, plateau.problem.gradient
+    return np.array([-jacobian(theta, "center") @ gradient(theta) for theta in plateau.to_theta(states)])
+
+
+def series_gradient(problem: Problem, samples: Data, theta: Series, order: int) -> Series:
+    """∇L at a vector of series. Jets go to at least `order`, so that one kernel serves every degree."""
+    network = problem.network
+    matrices = [
+        theta[where].reshape(*shape) for where, shape in zip(network.slices, network.shapes, strict=True)
+    ]
+    length = max(_BLOCK_ELEMENTS // (len(theta.basis) * max(network.sizes[1:])), 32)
+    total = np.zeros_like(theta.coefficients)
+    for start in range(0, len(samples), length):
+        rows = slice(start, start + length)
+        block = samples.inputs[rows].T, samples.targets[rows].T, problem.scale * samples.weights[rows]
+        total += network.pack(_backpropagate(problem, matrices, *block, max(order, theta.basis.order)))
+    return theta.like(total)
+
+
+def _backpropagate(
+    problem: Problem, matrices: list[Series], columns: Array, targets: Array, weights: Array, order: int
+) -> list[Array]:
+    network = problem.network
+    ones = np.ones((1, len(weights)))
+    inputs: list[Any] = [np.vstack([ones, columns]) if network.biases[0] else columns]
+    slopes = []
+    sums = matrices[0] @ inputs[0]
+    for layer, activation in enumerate(network.activations, start=1):
+        jet = activation.jet(sums.constant, order + 1)
+        values, slope = sums.compose(_taylor(jet), _taylor(jet[1:]))
+        inputs.append(Series.concatenate([sums.fixed(ones), values]) if network.biases[layer] else values)
+        slopes.append(slope)
+        sums = matrices[layer] @ inputs[-1]
+    jet = problem.loss_function.jet(sums.constant, targets, order + 1)
+    delta = sums.compose(_taylor(jet[1:]))[0] * weights
+    blocks = [delta @ inputs[-1].T]
+    for layer in range(len(slopes), 0, -1):
+        delta = slopes[layer - 1] * (matrices[layer][:, int(network.biases[layer]) :].T @ delta)
+        blocks.insert(0, delta @ inputs[layer - 1].T)
+    return [block.coefficients for block in blocks]
+
+
+def _taylor(derivatives: Sequence[Array]) -> list[Array]:
+    return [derivative / math.factorial(k) for k, derivative in enumerate(derivatives)]
