@@ -19,7 +19,8 @@ _PACKAGES = {
     "dynamics.flows": "flow",
     "dynamics.minimizers": "minimize",
     "plateau": "find_plateau Plateau Verdict",
-    "plateau.survey": "survey prescribe_H",
+    "plateau.prescription": "prescribe_H",
+    "plateau.survey": "survey",
     "diagnosis": "diagnose",
     "claims": "verify",
 }

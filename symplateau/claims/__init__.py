@@ -15,7 +15,7 @@ from symplateau.progress import progress_bar
 __all__ = ["Result", "Verification", "verify"]
 
 # Topics in the order of the paper; any others follow by name.
-_FIRST = ("statements", "formulas", "numbers", "manifolds")
+_FIRST = ("statements", "formulas", "expansions", "experiments", "manifolds", "predictions")
 
 
 def verify(

@@ -41,8 +41,8 @@ def find_plateau(problem: Problem, start: Any, unit: int = 0) -> "Plateau":
     outgoing = network.unit_indices(len(network.activations) - 1, unit)[1]
     if np.abs(theta / natural_units(problem, theta))[outgoing].max() < 1e-9:
         raise AssumptionError(
-            "The theory needs v* ≠ 0, but at the minimizer this unit has v* = 0, and its incoming weights "
-            "are degenerate. Try another `start` or `unit`, or targets that depend on the inputs."
+            "The theory needs v* ≠ 0, but the search ended with v* = 0, at a degenerate minimizer or at a "
+            "saddle. Try a `start` away from zero, another `unit`, or targets that depend on the inputs."
         )
     return Plateau(problem, certify(problem, theta, start), unit)
 

@@ -13,7 +13,7 @@ from symplateau.model.backprop import Pass
 from symplateau.plateau.scales import free_parameters, natural_units
 from symplateau.validation import EPS, Array
 
-_MAX_ITERATIONS = 1_000
+_MAX_ROUNDS, _MAX_ITERATIONS = 4, 300
 _MAX_CONDITION = 1e13
 _FAR = 1e4  # in natural units
 
@@ -34,6 +34,16 @@ class Minimum:
 
 def descend(problem: Problem, start: Array) -> Array:
     """The point at which trust-region Newton steps from `start` stop. It need not be a minimizer."""
+    theta = start
+    # The scales are those of the start, so a search that went far is continued with fresh ones.
+    for _ in range(_MAX_ROUNDS):
+        theta, distance = _search(problem, theta)
+        if not 1 < distance < _FAR or _reach(problem, theta, theta) > _FAR:
+            break
+    return theta
+
+
+def _search(problem: Problem, start: Array) -> tuple[Array, float]:
     free, units = free_parameters(problem), natural_units(problem, start)
     scales = units[free]
     size = np.abs(np.diag(problem.hessian(start)) * units**2).max() or 1.0
@@ -72,14 +82,20 @@ def descend(problem: Problem, start: Array) -> Array:
             callback=watch,
             options=options,
         )
-    return point(result.x)
+    return point(result.x), float(np.abs(result.x).max())
+
+
+def _reach(problem: Problem, theta: Array, reference: Array) -> float:
+    """The largest parameter of θ, in the natural units at `reference`."""
+    return float(np.abs(theta / natural_units(problem, reference)).max())
 
 
 def certify(problem: Problem, theta: Array, start: Array) -> Minimum:
     """Finish with Newton's method, and raise unless the result is a nondegenerate minimizer."""
     free, units = free_parameters(problem), natural_units(problem, theta)
-    reach, origin = (np.abs(point / natural_units(problem, point)).max() for point in (theta, start))
-    ran_off = reach > max(10, 2 * origin)
+    ran_off = any(
+        _reach(problem, theta, at) > max(10, 2 * _reach(problem, start, at)) for at in (theta, start)
+    )
 
     last = np.inf
     for _ in range(30):

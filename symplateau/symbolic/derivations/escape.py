@@ -34,11 +34,12 @@ def derive() -> Derivation:
     page.equations(
         (
             "L_2 - L^*",
-            r"\sum_k E[\ell' \psi_k] \cdot m_k + \tfrac12 \sum_{j, k} m_j \cdot E[\ell'' \psi_j \psi_k^\top]\, m_k",
+            r"\sum_k E[\ell' \psi_k] \cdot m_k"
+            r" + \tfrac12 \sum_{j, k} m_j \cdot E[\ell'' \psi_j \psi_k^\top]\, m_k",
         )
     )
     page.text(
-        "Neither the data nor the network appear in it any more. Its first coefficients are the [moments](moments.md):"
+        "Neither the data nor the network appear in it. Its first coefficients are the [moments](moments.md):"
     )
     psi = [change.coeff(v1).coeff(s1, k) * x**k for k in range(_SHOWN)]
     samples = {

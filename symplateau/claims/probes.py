@@ -1,0 +1,83 @@
+"""Finite differences and other measurements that the claims share. All work in natural units."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from symplateau.claims.registry import Evidence, slope
+from symplateau.errors import AssumptionError
+from symplateau.plateau import Plateau
+from symplateau.plateau.reduction import chart_rates
+from symplateau.plateau.scales import natural_units
+from symplateau.validation import Array
+
+SHARES = (-0.7, 0.3, 0.8, 1.6)  # values of λ on both parts of the line
+_STEPS = 2e-3 * np.array([1, 2, 4])
+
+
+def differences(function: Callable[[Array], Any], point: Array, units: Array, step: float = 1e-3) -> Array:
+    """The derivatives along each axis, by central differences of fourth order; the axis comes last."""
+
+    def along(move: Array) -> Any:
+        near, far = (np.subtract(function(point + k * move), function(point - k * move)) for k in (1, 2))
+        return (8 * near - far) / (12 * move.sum())
+
+    return np.stack([along(move) for move in np.diag(step * units)], axis=-1)
+
+
+def theta_units(plateau: Plateau) -> Array:
+    return natural_units(plateau.problem, plateau.theta(0.5))
+
+
+def xi_units(plateau: Plateau) -> Array:
+    """Natural units of ξ in any chart but Wei's, whose z is a pure number."""
+    fast = plateau.minimum.units[plateau.fast_order]
+    return np.r_[fast, fast[: len(plateau.w) + len(plateau.M)]]
+
+
+def loss_unit(plateau: Plateau) -> float:
+    """How much a step of one natural unit can change the loss."""
+    return float((np.diag(plateau.minimum.hessian) * plateau.minimum.units**2).max())
+
+
+def scaled_hessian(plateau: Plateau, lam: float) -> Array:
+    units = theta_units(plateau)
+    return plateau.problem.hessian(plateau.theta(lam)) * np.outer(units, units) / loss_unit(plateau)
+
+
+def direction(size: int) -> Array:
+    """A fixed direction with no small component and no symmetry."""
+    rng = np.random.default_rng(0)
+    return rng.uniform(0.5, 1, size) * rng.choice([-1, 1], size) / np.sqrt(size)
+
+
+def true_rates(plateau: Plateau, xi: Array) -> list[Array]:
+    """The rates of w, v, τ, u and z under the full flow, in chart (3.5)."""
+    (rates,) = chart_rates(plateau, xi[None])
+    return [rates[place] for place in plateau.coordinates.places]
+
+
+def require_nonsingular(plateau: Plateau) -> None:
+    plateau.require_one_output("This statement")
+    if not plateau.splitting.signs.all():
+        raise AssumptionError("This statement needs a nonsingular H.")
+
+
+def require_no_tau(plateau: Plateau) -> None:
+    plateau.require_one_output("This formula")
+    if len(plateau.coordinates.tau):
+        raise AssumptionError("This closed form is for a network with no other parameters τ than the unit's.")
+
+
+def remainder_order(order: int, *remainders: Callable[[float], Any]) -> Evidence:
+    """Each remainder, a function of the step, falls at least as fast as this power of it."""
+    slopes = []
+    for remainder in remainders:
+        # The larger of the two sides, because on one of them the next order may cancel this one.
+        rounding, *sizes = (np.abs([remainder(step), remainder(-step)]).max() for step in (1e-9, *_STEPS))
+        if sizes[0] < 100 * rounding:
+            raise AssumptionError("The remainder is too near rounding for float64 to measure its order.")
+        slopes.append(slope(_STEPS, sizes))
+    shown = ", ".join(f"{value:.2f}" for value in slopes)
+    return Evidence(f"log-log slopes {shown}; shortfall from {order}", max(0.0, order - min(slopes)), 0.15)
