@@ -14,7 +14,7 @@ from symplateau.validation import Array
 _SKETCH = 128  # random projections of the samples; they keep distances to about 6%
 _BLOCK_ENTRIES = 2**22
 _CONSTANT = 1e-9  # the spread of an output that is constant, relative to its size
-_SATURATED = 0.02  # of the activation's typical slope
+_SATURATED, _FAINTLY_SATURATED = 0.02, 0.12  # of the activation's typical slope
 _CHANNEL_DISTANCE = 0.3
 _CHANNEL_CANCELLATION = 3  # each unit's contribution over that of the pair
 _CHANNEL_SIZE, _CHANNEL_DIFFERENCE = 2, 0.02  # in spreads of the next layer's sums
@@ -27,12 +27,13 @@ class Tolerance(NamedTuple):
 
 @dataclass(frozen=True)
 class Suspect:
-    """Units that may explain a stall. `idle` ones add only a constant to the next layer."""
+    """Units that may explain a stall. `idle` ones add only a constant; `faint` ones prove little alone."""
 
     kind: Kind
     layer: int
     units: tuple[int, ...]
     idle: bool = False
+    faint: bool = False
 
 
 class Activity:
@@ -103,21 +104,26 @@ class Activity:
     def suspects(self, tolerance: Tolerance) -> list[Suspect]:
         silent = self.contributions <= tolerance.silent * self.contributions.max()
         silent |= self.constant & self.next_bias
-        if self.smooth:
-            flat = (self.slopes < _SATURATED * self.symmetry.typical_slope) & (_norms(self.sums) > 1)
-        else:
-            flat = self.slopes == 0
+        flat, nearly_flat = self._flatter_than(_SATURATED), self._flatter_than(_FAINTLY_SATURATED)
         free = ~(flat & silent)
         free[np.array(self.channels, int).ravel()] = False
         groups = self._groups(free & (self.nearest[1] <= tolerance.merged), ~silent, tolerance.merged)
         found = [Suspect(Kind.MERGED, self.layer, group) for group in groups]
         found += [Suspect(Kind.CHANNEL, self.layer, pair) for pair in self.channels]
         named = {unit for suspect in found for unit in suspect.units}
-        for unit in np.flatnonzero(flat | silent).tolist():
+        for unit in np.flatnonzero(nearly_flat | silent).tolist():
             if unit not in named:
-                kind = (Kind.SATURATED if self.smooth else Kind.DEAD) if flat[unit] else Kind.SILENT
-                found.append(Suspect(kind, self.layer, (unit,), bool(silent[unit])))
+                kind = Kind.SATURATED if self.slopes[unit] or self.smooth else Kind.DEAD
+                kind = Kind.SILENT if silent[unit] and not flat[unit] else kind
+                found.append(
+                    Suspect(kind, self.layer, (unit,), bool(silent[unit]), not (flat | silent)[unit])
+                )
         return found
+
+    def _flatter_than(self, share: float) -> Array:
+        if self.symmetry.degree:  # like ReLU, it has no scale at which to saturate
+            return self.slopes == 0
+        return (self.slopes < share * self.symmetry.typical_slope) & (_norms(self.sums) > 1)
 
     def _groups(self, free: Array, may_lead: Array, tolerance: float) -> list[tuple[int, ...]]:
         """The strongest unit takes all within the tolerance, and so on; the units' order plays no part."""

@@ -1,5 +1,6 @@
 """The smaller network that computes what a network with merged and idle units does."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,7 @@ class Collapse:
     """
 
     def __init__(
-        self, wide: Metered, theta: Array, activities: list[Activity], suspects: list[Suspect]
+        self, wide: Metered, theta: Array, activities: list[Activity], suspects: Sequence[Suspect]
     ) -> None:
         self.wide, network = wide, wide.network
         self.aligned = theta.copy()  # with the symmetries undone, so that merged units have like weights

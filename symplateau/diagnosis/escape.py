@@ -7,8 +7,8 @@ import numpy as np
 from symplateau.diagnosis import moves
 from symplateau.diagnosis.collapse import Collapse
 from symplateau.diagnosis.levels import Levels
-from symplateau.diagnosis.polish import Polished
 from symplateau.diagnosis.verdicts import MAX_FAN_IN
+from symplateau.validation import Array
 
 _WORTHWHILE = 1e-9  # of the loss above its floor
 
@@ -16,12 +16,16 @@ _WORTHWHILE = 1e-9  # of the loss above its floor
 class Route:
     """The steps from the polished point, each of which lowers the measured loss."""
 
-    def __init__(self, collapse: Collapse, polished: Polished, levels: Levels) -> None:
+    def __init__(self, collapse: Collapse, narrow_theta: Array, levels: Levels) -> None:
         self.collapse, self.problem, self.levels = collapse, collapse.wide, levels
-        self.theta = collapse.widen(polished.theta)
+        self.theta = collapse.widen(narrow_theta)
         self.loss = self.base = self.problem.loss(self.theta)
         self.noise = levels.noise + _WORTHWHILE * levels.excess
         self.steps: list[moves.Step] = []
+
+    @property
+    def gain(self) -> float:
+        return self.base - self.loss
 
     @property
     def descends(self) -> bool:
@@ -63,7 +67,7 @@ class Route:
             self.loss,
             tuple(step.name for step in self.steps),
             float(sum(step.predicted for step in self.steps)),
-            self.base - self.loss,
+            self.gain,
             self.levels.loss - self.base,
             self.problem.meter.cost,
         )

@@ -1,18 +1,21 @@
 """`diagnose`: find suspect units, see whether a smaller network does as well, and name the state."""
 
+import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 
 from symplateau import validation
 from symplateau.curvature.operators import generator
-from symplateau.diagnosis.activity import Activity, Suspect, Tolerance, measure_activity
+from symplateau.diagnosis.activity import Suspect, Tolerance, measure_activity
 from symplateau.diagnosis.collapse import Collapse
 from symplateau.diagnosis.escape import Route
 from symplateau.diagnosis.findings import Finding, Kind
 from symplateau.diagnosis.levels import Levels
 from symplateau.diagnosis.metering import Meter, Metered
-from symplateau.diagnosis.polish import Polished, polish
+from symplateau.diagnosis.moves import Escape
+from symplateau.diagnosis.polish import descend_further, polish
 from symplateau.diagnosis.report import Report, Status
 from symplateau.diagnosis.verdicts import judge
 from symplateau.model import Problem
@@ -24,15 +27,15 @@ MAX_WIDTH = 50_000
 _LOOSE = (Tolerance(0.15, 0.02), Tolerance(0.04, 3e-3))
 _TIGHT = (Tolerance(0.01, 5e-4), Tolerance(1e-5, 1e-7), Tolerance(-1, -1))
 _AS_GOOD = 0.01  # of the loss above its floor: what the smaller network may lose
+_CLEAR_SADDLE = 1e-3  # likewise: the gain along negative curvature
 _FITTED, _EXACT = 1e-5, 1e-12  # of the loss of a constant output
-_CLEAR_SADDLE = 1e-3  # of the loss above its floor: the gain along negative curvature
 
 _NOTES = {
     Kind.SILENT: "The unit adds next to nothing to the next layer.",
     Kind.SATURATED: "The activation is flat on nearly all the data, so the incoming weights barely learn.",
     Kind.DEAD: "The activation is flat on all the data, so the incoming weights cannot learn.",
-    Kind.CHANNEL: "The units nearly agree, and their large outgoing weights cancel: a channel to infinity, "
-    "along which the loss barely falls. A weight penalty closes it.",
+    Kind.CHANNEL: "The units nearly agree, and their large outgoing weights cancel. That is the shape of a "
+    "channel to infinity, along which these grow while the loss barely falls. A weight penalty closes it.",
 }
 
 
@@ -47,99 +50,114 @@ def diagnose(problem: Problem, theta: Any, *, seed: int = 0) -> Report:
     widest = max(network.sizes[1:-1], default=0)
     validation.within_limit(widest, MAX_WIDTH, "units in a layer", "Every pair of them is compared.")
     wide = Metered(problem, Meter(), network, problem.penalty)
-    levels, activities = Levels.at(wide, theta), measure_activity(wide, theta, rng)
+    examine = functools.partial(_examine, wide, Levels.at(wide, theta), rng, {})
 
-    examinations: dict[frozenset[Suspect], _Examination] = {}
+    here = examine(theta)
+    if here.clear_status is None:
+        # The units may be only on their way to merge, or to fall silent.
+        ahead = examine(here.collapse.widen(here.polished.theta))
+        if ahead is not here and ahead.frees_units:
+            return ahead.report(is_ahead=True)
+    return here.report(is_ahead=False)
+
+
+def _examine(
+    wide: Metered, levels: Levels, rng: np.random.Generator, known: dict[Any, "_Examination"], theta: Array
+) -> "_Examination":
+    """The loosest reading of θ that holds up."""
+    activities = measure_activity(wide, theta, rng)
     for tolerance in (*_LOOSE, *_TIGHT):
-        suspects = [suspect for activity in activities for suspect in activity.suspects(tolerance)]
-        if (key := frozenset(suspects)) not in examinations:
-            examinations[key] = _Examination(wide, theta, levels, activities, suspects, rng)
-        examination = examinations[key]
-        if examination.as_good and (tolerance in _TIGHT or examination.frees_units()):
+        suspects = tuple(suspect for activity in activities for suspect in activity.suspects(tolerance))
+        if suspects not in known:
+            known[suspects] = _Examination(Collapse(wide, theta, activities, suspects), suspects, levels, rng)
+        if known[suspects].as_good and (tolerance in _TIGHT or known[suspects].frees_units):
             break
-    return examination.report()
+    return known[suspects]
 
 
 class _Examination:
     """What follows if `suspects` are what they seem."""
 
     def __init__(
-        self,
-        wide: Metered,
-        theta: Array,
-        levels: Levels,
-        activities: list[Activity],
-        suspects: list[Suspect],
-        rng: np.random.Generator,
+        self, collapse: Collapse, suspects: tuple[Suspect, ...], levels: Levels, rng: np.random.Generator
     ) -> None:
-        self.wide, self.levels, self.suspects, self.rng = wide, levels, suspects, rng
-        self.collapse = Collapse(wide, theta, activities, suspects)
-        self.shrunk = self.collapse.narrow.size < wide.size
-        self.polished: Polished = polish(self.collapse.narrow, self.collapse.start, levels, self.shrunk)
+        self.collapse, self.wide, self.suspects = collapse, collapse.wide, suspects
+        self.levels, self.rng = levels, rng
+        self.shrunk = collapse.narrow.size < self.wide.size
+        self.polished = polish(collapse.narrow, collapse.start, levels, patient=self.shrunk)
         self.as_good = self.polished.loss <= levels.loss + _AS_GOOD * levels.excess + levels.noise
-        self.fitted = levels.excess - levels.penalty <= _FITTED * levels.span
         self.exact = self.polished.loss - levels.floor <= _EXACT * levels.span
-        self._route: Route | None = None
 
+    @functools.cached_property
     def route(self) -> Route:
-        if self._route is None:
-            self._route = Route(self.collapse, self.polished, self.levels)
-            if not self.exact:
-                self._route.use_spare_units(self.rng)
-        return self._route
+        polished = self.polished
+        if not polished.near:
+            polished = descend_further(self.collapse.narrow, polished.theta, self.levels)
+        route = Route(self.collapse, polished.theta, self.levels)
+        if not self.exact:
+            route.use_spare_units(self.rng)
+        return route
 
+    @property
     def frees_units(self) -> bool:
-        """Whether descent has little to gain, and a move of the spare units gets below θ."""
-        return self.shrunk and self.polished.near and bool(self.route().steps) and self.route().descends
+        """Whether a move of the spare units gets below θ, and gains more than further descent would."""
+        if not (self.shrunk and self.polished.near):
+            return False
+        return self.route.descends and self.route.gain > self.polished.late_gain
 
-    def report(self) -> Report:
-        findings = self._findings()
-        status = self._status(findings)
-        gain = max(self.levels.loss - self.polished.loss, 0.0)
-
-        def plan() -> Any:
-            route = self.route()
-            settled = status == Status.MINIMUM and not route.steps
-            return route.escape() if route.descends and not settled else None
-
-        cost = self.wide.meter.cost
-        return Report(status, findings, self.levels.loss, gain, cost, self.wide.smooth, plan)
-
-    def _findings(self) -> list[Finding]:
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
         findings, allowed = [], max(2, self.wide.budget // 6)
         for suspect in self.suspects:
             if suspect.kind == Kind.MERGED:
                 group = self.collapse.groups[suspect]
                 findings.append(judge(self.collapse, self.polished, group, self.exact, allowed > 0))
                 allowed -= 1
-            elif suspect.idle or self.polished.minimum is None:  # at a proven minimum nothing runs off
+            elif suspect.idle or self._may_run_off(suspect):
                 findings.append(Finding(suspect.kind, suspect.layer, suspect.units, _NOTES[suspect.kind]))
         return findings
 
-    def _status(self, findings: list[Finding]) -> Status:
-        polished = self.polished
-        if polished.near and polished.minimum and not self.shrunk:
+    def _may_run_off(self, suspect: Suspect) -> bool:
+        """Whether large weights may be on their way to infinity; at a proven minimum they are not."""
+        return self.polished.minimum is None and (self.polished.near or not suspect.faint)
+
+    @functools.cached_property
+    def clear_status(self) -> Status | None:
+        """The status, unless it takes the Hessian's lowest eigenvalue to tell."""
+        polished, levels = self.polished, self.levels
+        if polished.minimum and not self.shrunk:
             return Status.MINIMUM
-        if self.fitted:
+        if levels.excess - levels.penalty <= _FITTED * levels.span:
             return Status.FITTED
         if not polished.near or self.exact:
             return Status.UNCONVERGED
-        if self.frees_units():
+        if self.frees_units:
             return Status.STALLED
-        if polished.minimum and all(finding.verdict == Verdict.MINIMUM for finding in findings):
+        if polished.minimum and all(finding.verdict == Verdict.MINIMUM for finding in self.findings):
             return Status.MINIMUM
-        if self.collapse.removed and self._is_minimum():
+        held_at_zero = self.collapse.removed and self.wide.penalty.any()
+        if held_at_zero and polish(self.wide, self.route.theta, levels, patient=False).minimum:
             return Status.MINIMUM
-        route = self.route()
-        route.follow_curvature()
-        if route.descends and route.base - route.loss > _CLEAR_SADDLE * self.levels.excess:
-            return Status.SADDLE
-        if any(finding.kind == Kind.CHANNEL for finding in findings):
-            return Status.STALLED
-        return Status.UNDETERMINED
+        running_off = (Kind.CHANNEL, Kind.SATURATED)
+        return Status.STALLED if any(finding.kind in running_off for finding in self.findings) else None
 
-    def _is_minimum(self) -> bool:
-        """A penalty can hold idle units at zero, in a minimum of the whole network."""
-        return bool(
-            self.wide.penalty.any() and polish(self.wide, self.route().theta, self.levels, False).minimum
-        )
+    def _status_by_curvature(self) -> Status:
+        self.route.follow_curvature()
+        clear = self.route.gain > max(_CLEAR_SADDLE * self.levels.excess, self.polished.late_gain)
+        return Status.SADDLE if clear and self.route.descends else Status.UNDETERMINED
+
+    def report(self, is_ahead: bool) -> Report:
+        findings, status = self.findings, self.clear_status or self._status_by_curvature()
+        if is_ahead:
+            findings = [
+                dataclasses.replace(found, note=f"Seen after a short descent. {found.note}", _timer=None)
+                for found in findings
+            ]
+
+        def plan() -> Escape | None:
+            # Settling into a critical point is no escape from it.
+            settles = status not in (Status.UNCONVERGED, Status.FITTED) and not self.route.steps
+            return self.route.escape() if self.route.descends and not settles else None
+
+        gain = max(self.levels.loss - self.polished.loss, 0.0)
+        return Report(status, findings, self.levels.loss, gain, self.wide.meter.cost, self.wide.smooth, plan)

@@ -14,7 +14,7 @@ from symplateau.plateau.minimum import Minimum, certify
 from symplateau.plateau.scales import natural_units
 from symplateau.validation import Array
 
-SMALL_GAIN = 0.1  # of the loss above its floor
+_SMALL_GAIN, _SMALL_LATE_GAIN = 0.1, 0.005  # of the loss above its floor
 _SHORT_WAY = 0.1  # in natural units
 _MEMORY = 30
 
@@ -23,10 +23,10 @@ _MEMORY = 30
 class Polished:
     theta: Array
     loss: float
-    units: Array
     near: bool  # whether the start is near a critical point
+    late_gain: float  # over the second half of a descent that did not settle; otherwise 0
     doubt: Array  # a displacement as large as the error of theta
-    minimum: Minimum | None  # if it is a proven, nondegenerate one
+    minimum: Minimum | None = None  # if it is a proven, nondegenerate one
 
 
 def polish(problem: Metered, start: Array, levels: Levels, patient: bool) -> Polished:
@@ -34,51 +34,60 @@ def polish(problem: Metered, start: Array, levels: Levels, patient: bool) -> Pol
 
     If `patient`, a large fall over a short way counts as near too.
     """
-    units, enough = natural_units(problem, start), levels.loss - SMALL_GAIN * levels.excess - levels.noise
-    reach = _SHORT_WAY if patient else 0.0
-    theta, loss, doubt, settled = _descend(problem, start, units, levels, enough, reach)
-    near = loss >= enough or (settled and np.abs((theta - start) / units).max() <= reach)
-    minimum = None
-    if near and problem.smooth and problem.affords_hessian:
+    enough = levels.loss - _SMALL_GAIN * levels.excess - levels.noise
+    polished = _Descent(problem, start, levels, enough, _SHORT_WAY if patient else 0.0).run()
+    if polished.near and problem.smooth and problem.affords_hessian:
         with contextlib.suppress(AssumptionError, ConvergenceError, NonFiniteError, LimitError):
-            minimum = certify(problem, theta, start)
-            theta, loss, doubt = minimum.theta, problem.loss(minimum.theta), minimum.doubt
-    return Polished(theta, loss, units, bool(near), doubt, minimum)
+            minimum = certify(problem, polished.theta, start)
+            return Polished(minimum.theta, problem.loss(minimum.theta), True, 0.0, minimum.doubt, minimum)
+    return polished
 
 
-def _descend(
-    problem: Metered, start: Array, units: Array, levels: Levels, enough: float, reach: float
-) -> tuple[Array, float, Array, bool]:
-    """L-BFGS in natural units, for a third of the cost of a step of `minimize`.
+def descend_further(problem: Metered, start: Array, levels: Levels) -> Polished:
+    """Descend until the loss settles or the budget is spent."""
+    return _Descent(problem, start, levels, -np.inf, 0.0).run()
 
-    Returns the best point, its loss, the later part of the way to it, and whether it settled in time.
+
+class _Descent:
+    """L-BFGS in natural units: its steps cost a third of those of `minimize`.
+
+    It gives up once the loss is below `enough`, further than `reach` from the start.
     """
-    size = levels.excess + levels.noise or 1.0
-    best, least = np.zeros(problem.size), np.inf
-    milestones, steps = [best, best], 0
 
-    def objective(y: Array) -> tuple[float, Array]:
-        nonlocal best, least
+    def __init__(self, problem: Metered, start: Array, levels: Levels, enough: float, reach: float) -> None:
+        self.problem, self.start, self.levels, self.enough, self.reach = problem, start, levels, enough, reach
+        self.units = natural_units(problem, start)
+        self.best, self.least, self.evaluations = np.zeros(problem.size), np.inf, 0
+        self.halfway = self.best, self.least
+
+    def run(self) -> Polished:
+        options = {"maxfun": self.problem.budget, "maxcor": _MEMORY, "ftol": 1e-13, "gtol": 1e-10}
+        scipy.optimize.minimize(
+            self._objective, self.best, jac=True, method="L-BFGS-B", callback=self._watch, options=options
+        )
+        settled = self.evaluations < self.problem.budget
+        earlier, higher = (self.best, self.least) if settled else self.halfway
+        late_gain = higher - self.least
+        near = not self._gone() and late_gain <= _SMALL_LATE_GAIN * self.levels.excess
+        theta, doubt = self.start + self.units * self.best, self.units * (self.best - earlier)
+        return Polished(theta, self.least, bool(near), late_gain, doubt)
+
+    def _gone(self) -> bool:
+        return bool(self.least < self.enough and np.abs(self.best).max() > self.reach)
+
+    def _objective(self, y: Array) -> tuple[float, Array]:
+        self.evaluations += 1
         try:
-            loss, gradient = problem.loss_and_gradient(start + units * y)
+            loss, gradient = self.problem.loss_and_gradient(self.start + self.units * y)
         except (NonFiniteError, LimitError):
             return 1e10, np.zeros_like(y)
-        if loss < least:
-            best, least = y.copy(), loss
-        return (loss - levels.floor) / size, gradient * units / size
+        if loss < self.least:
+            self.best, self.least = y.copy(), loss
+        if 2 * self.evaluations <= self.problem.budget:
+            self.halfway = self.best, self.least
+        size = self.levels.excess + self.levels.noise or 1.0
+        return (loss - self.levels.floor) / size, gradient * self.units / size
 
-    def watch(intermediate_result: Any) -> None:
-        nonlocal steps
-        steps += 1
-        if steps.bit_count() == 1:
-            milestones[:] = milestones[1], best
-        if least < enough and np.abs(best).max() > reach:
+    def _watch(self, intermediate_result: Any) -> None:
+        if self._gone():
             raise StopIteration
-
-    options = {"maxfun": problem.budget, "maxcor": _MEMORY, "ftol": 1e-13, "gtol": 1e-10}
-    result = scipy.optimize.minimize(
-        objective, best, jac=True, method="L-BFGS-B", callback=watch, options=options
-    )
-    settled = result.nfev < problem.budget
-    doubt = np.zeros_like(best) if settled else units * (best - milestones[0])
-    return start + units * best, least, doubt, settled

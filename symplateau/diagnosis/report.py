@@ -112,7 +112,7 @@ class Report:
         if move is None:
             return [*lines, "There is no move that lowers the loss."]
         if not move.moves:
-            return [*lines, f"escape() only takes that descent, to a loss of {move.loss:.6g}."]
+            return [*lines, f"escape() only descends, to a loss of {move.loss:.6g}."]
         more = f", and make {len(move.moves) - 1} more such moves" * (len(move.moves) > 1)
         return [
             *lines,

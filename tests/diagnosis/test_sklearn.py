@@ -1,0 +1,114 @@
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.special import expit, softmax
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+import symplateau as spl
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+rng = np.random.default_rng(0)
+X, WEIGHTS = rng.normal(size=(400, 3)), rng.uniform(0.5, 4, 400)
+CASES = {
+    "one output": (MLPRegressor, {}, X[:, 0] ** 2, lambda y: y),
+    "two outputs": (MLPRegressor, {}, np.sin(X[:, :2]), lambda y: y),
+    "poisson": (MLPRegressor, {"loss": "poisson"}, rng.poisson(2, 400), np.exp),
+    "binary": (MLPClassifier, {}, np.where(X[:, 0] > 0, "yes", "no"), lambda y: expit(np.c_[-y, y])),
+    "classes": (MLPClassifier, {}, 10 * X.argmax(axis=1), lambda y: softmax(y, axis=1)),
+    "multilabel": (MLPClassifier, {}, (X > 0).astype(int), expit),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("activation", "weights"), [("tanh", None), ("logistic", WEIGHTS), ("relu", None)])
+def test_predictions_and_a_real_step(case, activation, weights):
+    kind, options, y, link = CASES[case]
+    options = options | {"solver": "sgd", "momentum": 0, "alpha": 3.0, "batch_size": 400, "warm_start": True}
+    mlp = kind(
+        hidden_layer_sizes=(4, 3),
+        activation=activation,
+        max_iter=1,
+        learning_rate_init=0.1,
+        random_state=0,
+        **options,
+    ).fit(X, y)
+    problem, theta = spl.from_sklearn(mlp, X, y, weights)
+    expected = mlp.predict_proba(X) if kind is MLPClassifier else mlp.predict(X).reshape(400, -1)
+    np.testing.assert_allclose(link(problem.network.predict(theta, X)), expected, atol=1e-12)
+    after = spl.from_sklearn(mlp.fit(X, y, sample_weight=weights), X, y)[1]
+    np.testing.assert_allclose((theta - after) / 0.1, problem.gradient(theta), atol=1e-12)
+
+
+def test_the_penalty_of_minibatches_and_of_lbfgs():
+    y = X[:, 0] ** 2
+    mlp = MLPRegressor(
+        hidden_layer_sizes=3, activation="tanh", solver="sgd", alpha=5.0, momentum=0, learning_rate_init=1e-7
+    )
+    problem, theta = spl.from_sklearn(mlp.partial_fit(X, y), X, y)
+    after = spl.from_sklearn(mlp.partial_fit(X, y), X, y)[1]
+    np.testing.assert_allclose((theta - after) / 2e-7, problem.gradient(theta), atol=1e-5)
+    mlp = MLPRegressor(
+        hidden_layer_sizes=3, activation="tanh", solver="lbfgs", alpha=5.0, random_state=0
+    ).fit(X, y)
+    problem, theta = spl.from_sklearn(mlp, X, y)
+    assert problem.loss(theta) == pytest.approx(mlp.loss_, rel=1e-12)
+
+
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_a_model_goes_on_from_what_is_written(early_stopping):
+    inputs, y = X.astype(np.float32), X[:, 0]
+    mlp = MLPRegressor(
+        hidden_layer_sizes=3, learning_rate_init=0.05, early_stopping=early_stopping, random_state=0
+    )
+    problem, _ = spl.from_sklearn(mlp.fit(inputs, y), inputs, y)
+    theta = problem.network.initialize(1)
+    assert spl.to_sklearn(mlp, theta) is mlp and mlp.coefs_[0].dtype == np.float32
+    np.testing.assert_allclose(mlp.predict(inputs), problem.network.predict(theta, X)[:, 0], atol=1e-5)
+    mlp.set_params(warm_start=True, learning_rate_init=1e-9).fit(inputs, y)
+    assert mlp.n_iter_ > 10
+    np.testing.assert_allclose(spl.from_sklearn(mlp, inputs, y)[1], theta, atol=1e-5)
+
+
+def test_a_real_stall_is_ended():
+    x = 2 * np.random.default_rng(0).normal(size=(200, 1))
+    y = (2 * np.tanh(x) - np.tanh(4 * x)).ravel()
+    stalls = 0
+    for seed in range(6):
+        options = {"learning_rate_init": 0.02, "max_iter": 600, "tol": 1e-7, "warm_start": True}
+        mlp = MLPRegressor(hidden_layer_sizes=2, activation="tanh", random_state=seed, **options).fit(x, y)
+        report = spl.diagnose(*spl.from_sklearn(mlp, x, y))
+        if report.status == "stalled":
+            stalls += 1
+            assert copy.deepcopy(mlp).fit(x, y).loss_ > 0.9 * report.loss
+            assert spl.to_sklearn(mlp, report.escape()).fit(x, y).loss_ < 0.5 * report.loss
+    assert stalls
+
+
+def test_frames_sparse_matrices_and_bad_input():
+    frame, y = pd.DataFrame(X, columns=[*"abc"]), pd.Series(X[:, 0] > 0)
+    mlp = MLPClassifier((2,), max_iter=1).fit(frame, y)
+    forms = (frame, y), (sparse.csr_array(X), y.to_frame()), (X.tolist(), y.tolist())
+    assert len({problem.loss(theta) for problem, theta in (spl.from_sklearn(mlp, *f) for f in forms)}) == 1
+    for arguments, message in [
+        ((mlp, frame[[*"bac"]], y), "columns"),
+        ((mlp, X[:, :2], y), "3 inputs"),
+        ((mlp, X, np.arange(400)), "labels"),
+        ((mlp, X, y[:5]), "rows"),
+        ((MLPClassifier(), X, y), "fit"),
+        (("mlp", X, y), "MLPRegressor"),
+    ]:
+        with pytest.raises(spl.InputError, match=message):
+            spl.from_sklearn(*arguments)
+    with pytest.raises(spl.InputError, match="shape"):
+        spl.to_sklearn(mlp, [1, 2])
+
+
+def test_the_libraries_load_only_when_used():
+    code = "import sys, symplateau as s; s.from_torch, s.diagnose; assert not {'torch', 'sklearn'} & {*sys.modules}"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+import symplateau as spl
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+torch.manual_seed(0)
+X = torch.randn(30, 4, dtype=torch.float64)
+REAL, LABELS = torch.randn(30, 3, dtype=torch.float64), torch.arange(30) % 3
+BY_CLASS = torch.tensor([1.0, 2, 5], dtype=torch.float64)
+
+
+def model(*last, activation=None):
+    torch.manual_seed(1)
+    return nn.Sequential(nn.Linear(4, 5), activation or nn.Tanh(), nn.Linear(5, 3), *last).double()
+
+
+def assert_same_step(module, y, loss, inputs=X, optimizer=None):
+    """The loss is PyTorch's, and so is a step of rate 1."""
+    problem, theta = spl.from_torch(module, inputs, y, loss, optimizer=optimizer)
+    value = loss(module(inputs), y)
+    assert problem.loss(theta) - problem.penalty * theta @ theta / 2 == pytest.approx(value.item(), rel=1e-9)
+    value.backward()
+    (optimizer or torch.optim.SGD(module.parameters(), lr=1)).step()
+    after = spl.from_torch(module, inputs, y, loss)[1]
+    np.testing.assert_allclose(theta - after, problem.gradient(theta), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        *(nn.Tanh(), nn.Sigmoid(), nn.ReLU(), nn.LeakyReLU(0.2), nn.ELU(0.7), nn.GELU(), nn.GELU("tanh")),
+        *(nn.SiLU(), nn.Mish(), nn.Softplus(), nn.Softplus(2), nn.Softsign(), nn.Identity()),
+    ],
+    ids=repr,
+)
+def test_activations(activation):
+    assert_same_step(model(activation=activation), REAL, nn.MSELoss())
+
+
+@pytest.mark.parametrize(
+    ("last", "y", "loss"),
+    [
+        ([], REAL, nn.MSELoss(reduction="sum")),
+        ([], REAL, nn.functional.mse_loss),
+        ([nn.Sigmoid()], REAL, nn.MSELoss()),
+        ([], (REAL > 0).double(), nn.BCEWithLogitsLoss()),
+        ([nn.Sigmoid()], REAL.sigmoid(), nn.BCELoss()),
+        ([], REAL.exp(), nn.PoissonNLLLoss()),
+        ([], LABELS, nn.functional.cross_entropy),
+        ([], LABELS, nn.CrossEntropyLoss(BY_CLASS, ignore_index=1, label_smoothing=0.1)),
+        ([], REAL.softmax(1), nn.CrossEntropyLoss(BY_CLASS)),
+        ([nn.LogSoftmax(1)], LABELS, nn.NLLLoss(BY_CLASS, reduction="sum")),
+    ],
+)
+def test_losses(last, y, loss):
+    assert_same_step(model(*last), y, loss)
+
+
+def test_nested_layers_and_weight_decay():
+    inner = nn.Sequential(nn.Linear(4, 5, bias=False), nn.GELU())
+    module = nn.Sequential(nn.Flatten(), inner, nn.Linear(5, 2), nn.Linear(2, 3)).double()
+    groups = [{"params": module[:3].parameters(), "weight_decay": 0.3}, {"params": module[3].parameters()}]
+    assert_same_step(module, REAL, nn.MSELoss(), X.reshape(30, 2, 2), torch.optim.SGD(groups, lr=1))
+    assert (spl.from_torch(module, X, REAL, weight_decay=0.1)[0].penalty == 0.1).all()
+
+
+def test_write_back_to_float32():
+    module = model().float()
+    problem, _ = spl.from_torch(module, X.numpy(), LABELS.tolist(), "cross_entropy")
+    theta, weight = problem.network.initialize(), module[0].weight
+    assert spl.to_torch(module, theta)[0].weight is weight and weight.dtype == torch.float32
+    np.testing.assert_allclose(module(X.float()).detach(), problem.network.predict(theta, X), atol=1e-6)
+
+
+class Doubled(nn.Tanh):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+@pytest.mark.parametrize(
+    ("module", "options", "message"),
+    [
+        (model(activation=nn.BatchNorm1d(5)), {}, "BatchNorm1d"),
+        (nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Dropout(), nn.Linear(5, 3)), {}, "Dropout"),
+        (nn.Sequential(nn.Conv1d(1, 1, 1), nn.Linear(4, 3)), {}, "Conv1d"),
+        (model(activation=Doubled()), {}, "Doubled"),
+        (nn.LSTM(4, 3), {}, "LSTM"),
+        (model(nn.Softmax(1)), {"loss": nn.CrossEntropyLoss()}, "Softmax"),
+        (model(), {"loss": nn.L1Loss()}, "L1Loss"),
+        (model(), {"loss": nn.BCEWithLogitsLoss(pos_weight=BY_CLASS)}, "pos_weight"),
+        (model(), {"optimizer": torch.optim.AdamW(model().parameters())}, "AdamW"),
+        (model(), {"weight_decay": -1}, "non-negative"),
+    ],
+)
+def test_refusals_name_the_cause(module, options, message):
+    with pytest.raises(spl.InputError, match=message):
+        spl.from_torch(module, X, REAL, **options)
