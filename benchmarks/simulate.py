@@ -25,7 +25,6 @@ from symplateau.dynamics.batches import Sampler
 
 jax.config.update("jax_enable_x64", True)
 a, x = sp.symbols("a x")
-RATE = 0.05
 
 ACTIVATIONS = {
     "tanh": jnp.tanh,
@@ -62,6 +61,7 @@ class Case:
     starts: int = 50
     samples: int = 1000
     batch: int | None = None
+    rate: float = 0.05
     paper: bool = False  # Example 1, with no biases
 
     def build(self):
@@ -98,7 +98,7 @@ CASES = [
     Case("wide", [100, 200, 1], 20, starts=4),
     Case("wide and deep", [100, 256, 256, 10], 10, loss="softmax_cross_entropy", starts=2),
     Case("wide, one start", [300, 400, 10], 5, "gelu", starts=1, samples=2000),
-    Case("wide, online", [100, 200, 1], 2000, starts=2, batch=1),
+    Case("wide, online", [100, 200, 1], 2000, starts=2, batch=1, rate=0.002),
     Case("wide, minibatch of 64", [100, 256, 10], 100, "relu", starts=4, batch=64),
 ]
 
@@ -118,7 +118,7 @@ def jax_descent(case, problem, form):
     def descend(theta, *drawn):
         def step(k, layers):
             samples = [oriented(table[k]) for table in drawn] or everything
-            return jax.tree.map(lambda p, g: p - RATE * g, layers, jax.grad(loss)(layers, *samples))
+            return jax.tree.map(lambda p, g: p - case.rate * g, layers, jax.grad(loss)(layers, *samples))
 
         layers = [(m, None) if case.paper else (m[:, 1:], m[:, 0]) for m in network.unpack(theta)]
         layers = jax.lax.fori_loop(0, case.steps, step, layers)
@@ -160,7 +160,7 @@ def compare(case):
 
     def ours(backend, steps):
         return spl.simulate(
-            problem, starts, steps, RATE, case.batch, record_every=steps, backend=backend, progress=False
+            problem, starts, steps, case.rate, case.batch, record_every=steps, backend=backend, progress=False
         ).theta[:, -1]
 
     first, later, theta = timing.measure(lambda: ours("auto", case.steps), 0.2, 1)

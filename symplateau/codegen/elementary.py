@@ -29,7 +29,8 @@ def _fit(function: Callable[[Any], Any], low: float, high: float, terms: int) ->
 
 
 def _polynomial(x: Lanes, function: Callable[[Any], Any], low: float, high: float, terms: int) -> Lanes:
-    return functools.reduce(lambda total, c: x * total + c, _fit(function, low, high, terms))
+    highest, *rest = _fit(function, low, high, terms)
+    return functools.reduce(lambda total, c: x * total + c, rest, x.like(highest))
 
 
 def _pieces(constant: Any, count: int) -> list[float]:

@@ -7,7 +7,10 @@ import sympy as sp
 from symplateau.codegen.stable import Sigmoid, Softplus, textbook
 from symplateau.errors import InputError
 
-IMPORTS = "from math import nan\n\nfrom symplateau.codegen import elementary\nfrom symplateau.codegen.lanes import where"
+IMPORTS = """from math import nan
+
+from symplateau.codegen import elementary
+from symplateau.codegen.lanes import where"""
 
 _VECTORIZED = ("exp", "log", "log1p", "tanh", "sech2", "sinh", "cosh", "erf", "erfc", "sin", "cos", "atan")
 _IN_C = ("tan", "asin", "acos", "asinh", "acosh", "atanh")

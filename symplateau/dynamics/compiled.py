@@ -187,7 +187,7 @@ class CompiledStepper(Stepper):
             work = np.empty(loop.room(self.problem.network.sizes, self._width) + 8)
             own.work, own.penalty = work[-work.ctypes.data // 8 % 8 :], self.problem.penalty.copy()
         inputs, targets, rows = batches
-        rows = np.broadcast_to(rows, (chunk.count, len(theta), rows.shape[-1]))
+        rows = np.broadcast_to(rows, (chunk.steps, len(theta), rows.shape[-1]))
         self._function(
             theta, records, own.penalty, own.work, inputs, targets, weights, rows, self.learning_rate, *chunk
         )

@@ -1,7 +1,7 @@
 """The gradient flow (1.5) and reduced systems, by a stiff solver."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class _System:
     jacobian: Callable[[Array], Array] | None = None
     method: str = "LSODA"
     rtol: float = _SMOOTH_RTOL
+    layers: tuple[slice, ...] = ()  # parts of the state with scales of their own
 
 
 class _BlowUp(Exception):
@@ -79,11 +80,12 @@ def _system(given: Any) -> _System:
         def rate(theta: Array) -> Array:
             return -given.gradient(theta)
 
+        system = _System(rate, given.size, layers=given.network.slices)
         if not given.smooth:  # the gradient jumps, which a high order cannot follow
-            return _System(rate, given.size, method="RK23", rtol=_KINKED_RTOL)
+            return replace(system, method="RK23", rtol=_KINKED_RTOL)
         if given.size > validation.MAX_DENSE:
-            return _System(rate, given.size, method="DOP853")
-        return _System(rate, given.size, lambda theta: -given.hessian(theta))
+            return replace(system, method="DOP853")
+        return replace(system, jacobian=lambda theta: -given.hessian(theta))
     if hasattr(given, "reduced_field"):
         if getattr(given, "discrete", False):
             raise InputError("This is the manifold of a map, which has no flow; iterate its `reduced_field`.")
@@ -140,6 +142,17 @@ class _Solver:
             raise ConvergenceError(f"The flow from {start} failed: {solution.message} Try a larger `rtol`.")
         return end, times, states
 
+    def _sizes(self, start: Array) -> Array:
+        """A scale for each component: its layer's, or for a start at zero the length of a stable step."""
+        system, size = self.system, np.abs(start).max()
+        if not size:
+            stiffness = np.abs(system.jacobian(start)).max() if system.jacobian else 0
+            size = min(1, np.abs(system.rate(start)).max() / max(stiffness, 1 / self.times[-1])) or 1
+        sizes = np.full(len(start), float(size))
+        for layer in system.layers:
+            sizes[layer] = max(np.abs(start[layer]).max(), 1e-6 * size)
+        return sizes
+
     def _integrate(self, start: Array, end: float) -> Any:
         system, limit, calls = self.system, bounds(start), 0
 
@@ -163,7 +176,7 @@ class _Solver:
 
         jacobian = system.jacobian
         options = {"jac": lambda time, state: guarded(jacobian, time, state)} if jacobian else {}
-        atol = self.rtol * _FLOOR * (np.abs(start).max() or 1.0)
+        atol = self.rtol * _FLOOR * self._sizes(start)
         return solve_ivp(
             rate, (0, end), start, system.method, self.times[self.times <= end],
             events=self.events or None, rtol=self.rtol, atol=atol, **options,

@@ -27,7 +27,8 @@ class AcrossSamples(Backpropagation):
         for layer, rows in self.rows.items():
             self.fill(rows, self.width * self.pitches[layer], 1)  # which a bias keeps
         self.theta = self.allocate(self.size, 0)
-        for self.start in repeat(self.given.theta.shape[0]):
+        for start in repeat(self.given.theta.shape[0]):
+            self.start = start
             self._copy(self.given.theta.at(self.start), self.theta)
             self.descend(self._step, lambda place: self._copy(self.theta, place(self.start)))
 

@@ -29,7 +29,7 @@ class Arguments(NamedTuple):
     rows: Tensor  # (steps, starts, samples); only its shape counts unless `gathered`
     rate: Lanes
     first: Lanes
-    count: Lanes
+    steps: Lanes
     every: Lanes
 
 
@@ -190,7 +190,7 @@ class Backpropagation:
         given, clock = self.given, self.clock
         clock[0] = given.first // given.every + 1
         clock[1] = clock[0] * given.every - given.first - 1
-        for step in repeat(given.count):
+        for step in repeat(given.steps):
             step_once(step)
             with when(step == clock[1]):
                 save(lambda start: given.records.at(start, clock[0]))

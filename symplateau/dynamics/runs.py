@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from symplateau import validation
-from symplateau.errors import InputError, NonFiniteError
+from symplateau.dynamics.stepper import GROUP_ELEMENTS
+from symplateau.errors import InputError
 from symplateau.model import Problem
+from symplateau.model.backprop import backpropagate, blocks
 from symplateau.validation import Array
 
 MAX_RECORDED = 250_000_000  # numbers: 2 GB
@@ -31,13 +33,7 @@ class Run:
         """The loss on all the data, (starts, records); inf where a run has diverged."""
         if self.problem is None:
             raise InputError("This is the flow of a vector field, which has no loss.")
-        losses = np.full(self.theta.shape[:2], np.inf)
-        for index in np.ndindex(losses.shape):
-            try:
-                losses[index] = self.problem.loss(self.theta[index])
-            except NonFiniteError:
-                continue
-        return losses
+        return np.array([_losses(self.problem, path) for path in self.theta])
 
     def to_chart(self, plateau: Any, chart: str = "center") -> Array:
         """The records in one of a plateau's charts, (starts, records, coordinates)."""
@@ -72,6 +68,21 @@ class Flow(Run):
     def event_time(self) -> Array:
         """When each start first met any event; inf if it never did."""
         return np.array([min(np.concatenate([[np.inf], *times])) for times in self.event_times])
+
+
+@np.errstate(all="ignore")
+def _losses(problem: Problem, path: Array) -> Array:
+    network, data = problem.network, problem.data
+    if not np.isnan(path[-1, 0]):  # one quadrature for the whole path, unless it would have no end
+        for record in np.unique(np.abs(path).argmax(axis=0)):
+            data = problem.with_data(data).samples(path[record])
+    losses = path**2 @ problem.penalty / 2
+    for block in blocks(network, data, problem.scale):
+        count = max(1, GROUP_ELEMENTS // (len(block[2]) * max(network.sizes)))
+        for first in range(0, len(path), count):
+            part = slice(first, first + count)
+            losses[part] += backpropagate(network, problem.loss_function, path[part], block, 0).value()
+    return np.where(np.isnan(losses), np.inf, losses)
 
 
 def ensemble(starts: Any, size: int | None) -> Array:

@@ -39,7 +39,7 @@ class Schedule:
                 len(starts) * self.sampler.batch_size * (1 + self.stepper.problem.network.sizes[0] // 16)
             )
             for chunk in self._chunks(0, self.stepper.steps, len(starts), most=_DRAWN_NUMBERS // numbers):
-                self.stepper.drawn(theta, self.sampler.draw(streams, chunk.count), chunk, records)
+                self.stepper.drawn(theta, self.sampler.draw(streams, chunk.steps), chunk, records)
         elif not is_quadrature(self.stepper.problem.data):
             for chunk in self._chunks(0, self.stepper.steps, len(starts)):
                 self.stepper.full(theta, self._prepared, chunk, records)

@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from importlib.util import find_spec
 from typing import Any
 
@@ -63,7 +63,10 @@ def simulate(
     # Once a large block has been freed, glibc keeps the pages of smaller ones for the next chunk.
     np.empty(2**21)
     # A plain pool, unlike Numba's own, survives a fork and can be stopped.
-    with ThreadPoolExecutor(threads) as pool, progress_bar(len(starts) * steps, "simulate", progress) as bar:
+    with (
+        ThreadPoolExecutor(threads, "simulate") as pool,
+        progress_bar(len(starts) * steps, "simulate", progress) as bar,
+    ):
         stepper = _fastest(plain, backend, pool)
         _run(stepper, sampler, every, records, pool, bar)
     recorded = np.minimum(every * np.arange(records.shape[1]), steps)
@@ -126,9 +129,21 @@ def _run(
     groups = [range(first, min(first + size, len(records))) for first in range(0, len(records), size)]
 
     def run(group: range) -> None:
+        report(0)
         schedule.run(group, records[group.start : group.stop])
 
     try:
-        list(pool.map(run, groups) if stepper.threaded and len(groups) > 1 else map(run, groups))
+        if stepper.threaded and len(groups) > 1:
+            _finish({pool.submit(run, group) for group in groups})
+        else:
+            for group in groups:
+                run(group)
     finally:
         stop.set()
+
+
+def _finish(pending: set[Future[None]]) -> None:
+    while pending:  # a wait without end does not hear Ctrl-C on every system
+        done, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
+        for future in done:
+            future.result()

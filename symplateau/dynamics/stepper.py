@@ -11,7 +11,7 @@ from symplateau.model import Data, Problem
 from symplateau.model.backprop import backpropagate, blocks
 from symplateau.validation import Array
 
-_GROUP_ELEMENTS = 16_384  # in the widest layer: enough to hide Python, and still in the cache
+GROUP_ELEMENTS = 16_384  # in the widest layer: enough to hide Python, and still in the cache
 
 
 def is_quadrature(data: Data) -> bool:
@@ -20,10 +20,10 @@ def is_quadrature(data: Data) -> bool:
 
 
 class Chunk(NamedTuple):
-    """Steps `first` + 1 to `first` + `count`. A step k that `every` divides is record k / `every`."""
+    """Steps `first` + 1 to `first` + `steps`. A step k that `every` divides is record k / `every`."""
 
     first: int
-    count: int
+    steps: int
     every: int
 
 
@@ -46,7 +46,7 @@ class Stepper:
     @property
     def group_size(self) -> int:
         """How many starts to advance together."""
-        return max(1, _GROUP_ELEMENTS // (self.samples * max(self.problem.network.sizes)))
+        return max(1, GROUP_ELEMENTS // (self.samples * max(self.problem.network.sizes)))
 
     def prepare(self, data: Data) -> Any:
         """All the data, in the form that `full` takes."""
@@ -54,7 +54,7 @@ class Stepper:
 
     def full(self, theta: Array, prepared: Any, chunk: Chunk, records: Array) -> None:
         """Advance θ (starts, parameters) in place on all the data, and fill in `records`."""
-        self.advance(theta, (prepared for _ in range(chunk.count)), chunk, records)
+        self.advance(theta, (prepared for _ in range(chunk.steps)), chunk, records)
 
     def drawn(self, theta: Array, batches: Batches, chunk: Chunk, records: Array) -> None:
         """The same on random samples."""

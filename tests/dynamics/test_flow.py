@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import sympy as sp
+
+import symplateau as spl
+from symplateau import examples, kernels
+
+
+def apart(_, theta):
+    return abs(theta[0] - theta[1]) - 0.1
+
+
+apart.terminal = True
+
+
+def split(lam, distance):
+    return examples.example1().theta(lam) + distance * np.array([1 - lam, -lam, 0, 0])
+
+
+@pytest.mark.parametrize("size", [1e-6, 1, 1e6])
+def test_a_linear_model_relaxes_exponentially(size):
+    inputs = np.array([[1.0, 0], [0, 1000]])
+    problem = spl.Problem(spl.Network([2, 1], bias=False), spl.Data(inputs, size * inputs @ [1, 2]))
+    times = np.array([0, 1e-6, 1, 10, 1e8])
+    run = spl.flow(problem, [[0, 0], [3 * size, size]], times)
+    decay = np.exp(-np.outer(times, [0.5, 5e5]))
+    np.testing.assert_allclose(
+        run.theta / size, [1, 2] + (run.theta[:, :1] / size - [1, 2]) * decay, atol=1e-8
+    )
+    assert np.all(np.diff(run.loss()) <= 1e-12 * size**2)
+
+
+def test_a_terminal_event_stops_one_start_and_not_the_other():
+    run = spl.flow(examples.example1().problem, [split(2, 1e-4), split(0.5, 1e-2)], 1000, 11, apart)
+    assert run.event_time == pytest.approx([302.1, np.inf], abs=0.05)
+    assert run.end_time == pytest.approx([run.event_time[0], 1000])
+    assert np.all(run.theta[0, 4:] == run.event_states[0][0]) and abs(apart(0, run.theta[0, -1])) < 1e-12
+
+
+def test_a_plateau_of_length_1e8_takes_few_evaluations():
+    problem = examples.example1().problem
+    times = [
+        spl.flow(problem, split(1 + size, size), 1e9, events=apart, max_evaluations=5000).event_time[0]
+        for size in (3e-6, 3e-7)
+    ]
+    assert times[1] > 1e8 and times[1] / times[0] == pytest.approx(10, rel=0.01)  # (3.9) is quadratic
+
+
+def test_descent_approaches_the_flow_with_a_kink_too():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(30, 2))
+    for activation in ("relu", "gelu"):
+        problem = spl.Problem(
+            spl.Network([2, 3, 1], activation), spl.Data(inputs, np.sin(inputs[:, 0])), penalty=0.01
+        )
+        start = problem.network.initialize()
+        descent = spl.simulate(problem, start, 2000, 1e-3, record_every=500, backend="numpy")
+        np.testing.assert_allclose(spl.flow(problem, start, descent.time).theta, descent.theta, atol=2e-3)
+
+
+def test_charts_and_the_reduced_system():
+    plateau = examples.example1()
+    manifold = plateau.center_manifold(order=4)
+    slow = [0.03, plateau.v - 0.05]
+    full = spl.flow(plateau.problem, plateau.to_theta(manifold.lift(slow)), 500, 6)
+    np.testing.assert_allclose(
+        spl.flow(manifold, slow, 500, 6).theta, full.to_chart(plateau)[..., 2:], atol=1e-5
+    )
+    np.testing.assert_allclose(plateau.to_theta(full.to_chart(plateau, "wei"), "wei"), full.theta, atol=1e-14)
+
+
+def test_a_plain_field_keeps_its_first_integral():
+    plateau = examples.example1()
+    run = spl.flow(
+        lambda s: np.append(*kernels.leading_at_1(s[:1], s[1], plateau.v, plateau.H)), [0.1, -0.2], 300
+    )
+    assert run.theta[0, -1, 0] < 0.05
+    np.testing.assert_allclose(
+        kernels.first_integral(run.theta[..., :1], run.theta[..., 1]), -0.03, atol=1e-9
+    )
+
+
+def test_events_that_do_not_stop():
+    run = spl.flow(lambda s: [s[1], -s[0]], [1, 0], 7, events=[lambda t, s: s[0], lambda t, s: s[0] - 2])
+    assert run.event_times[0][0] == pytest.approx([np.pi / 2, 3 * np.pi / 2]) and run.end_time[0] == 7
+    assert run.event_states[0][1].shape == (0, 2)
+
+
+@pytest.mark.parametrize("power", [2, 3, 9])
+def test_a_blow_up_spoils_no_other_start(power):
+    run = spl.flow(lambda s: s**power, [[1], [0]], [0.1, 2])
+    assert list(run.diverged) == [True, False] and run.end_time[0] == pytest.approx(1 / (power - 1), rel=1e-4)
+    assert run.theta[0, 0, 0] == pytest.approx((1 - 0.1 * (power - 1)) ** (1 / (1 - power)))
+
+
+def test_refusals():
+    problem, start = examples.example1().problem, [1, 2, 3, 4]
+    x, y = sp.symbols("x y")
+    a_map = spl.center_manifold([x + x * y, y / 2 + x**2], [x, y], order=2, discrete=True)
+    for arguments, text in [
+        ((problem, start, -1), "time"),
+        ((problem, start, [2, 1]), "increasing"),
+        ((problem, start[:3], 1), "starts"),
+        ((problem, start, 1, 5, 0.1), "events"),
+        (("tanh", start, 1), "Problem"),
+        ((a_map, [0.1], 1), "map"),
+        ((lambda s: s[:1], start, 1), "rate"),
+    ]:
+        with pytest.raises(spl.InputError, match=text):
+            spl.flow(*arguments)
+    with pytest.raises(spl.LimitError):
+        spl.flow(problem, start, 1, records=10**10)
+    with pytest.raises(spl.ConvergenceError, match="evaluations"):
+        spl.flow(problem, start, 1e4, max_evaluations=10)
