@@ -10,9 +10,9 @@ _PACKAGES = {
     "errors": "SymplateauError InputError NonFiniteError AssumptionError LimitError ConvergenceError "
     "MissingExtraError",
     "estimate": "Estimate",
-    "manifold": "center_manifold CenterManifold",
+    "manifold": "center_manifold CenterManifold Stability",
     "symbolic.generate": "generate_kernels",
-    "curvature": "extreme_eigenpairs power_method spectral_density girard",
+    "curvature": "extreme_eigenpairs power_method spectral_density girard Jacobi Adaptive",
     "model": "Network Data Problem",
     "model.importers": "from_sklearn from_torch to_sklearn to_torch",
     "dynamics.simulation": "simulate",

@@ -119,16 +119,17 @@ def stabilize(expression: sp.Expr) -> sp.Expr:
 
 def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp.Expr]:
     """The expression and its derivatives up to `order`, all in stable form."""
-    jet = [stabilize(expression)]
+    jet = [slope := stabilize(expression)]
     for _ in range(order):
-        slope = jet[-1].diff(variable)
+        # Multiplied out, like terms merge; nested, the size doubles with each order.
+        slope = sp.expand_mul(slope.diff(variable))
         if slope.has(sp.exp):
             # Merging exponentials keeps exp(a) exp(-exp(a)) from becoming inf times 0.
-            jet.append(sp.powsimp(sp.expand_mul(slope), combine="exp"))
+            jet.append(sp.powsimp(slope, combine="exp"))
         elif slope.atoms(sp.Function):
-            jet.append(sp.factor_terms(sp.expand_mul(slope, deep=False)))
+            jet.append(sp.factor_terms(slope))
         else:
-            jet.append(sp.factor(slope))
+            jet.append(slope := sp.factor(slope))
     return jet
 
 

@@ -404,7 +404,7 @@ def silu_jet2(a: Any) -> Any:
 def silu_jet3(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 3.
 
-    Operations: 22.
+    Operations: 25.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
@@ -413,12 +413,11 @@ def silu_jet3(a: Any) -> Any:
     t3 = t0/t1**2
     t4 = a*t3
     t5 = np.tanh((1/2)*a)
-    t6 = -a*t5 + 2
     return (
         a*t2,
         t2 + t4,
-        t3*t6,
-        -t3*(2*t4 + t5*t6 + t5),
+        t3*(-a*t5 + 2),
+        (1/2)*t3*(2*a*t5**2 - 4*t4 - 6*t5),
     )
 
 
@@ -549,26 +548,26 @@ def binary_cross_entropy(y: Any, t: Any) -> Any:
 def binary_cross_entropy_jet1(y: Any, t: Any) -> Any:
     """ℓ(y, t) of each output y with target t, and its derivatives in y up to order 1.
 
-    Operations: 24.
+    Operations: 26.
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
     t0 = np.exp(-np.abs(y))
     t1 = np.log1p(t0)
     t2 = y <= 0
-    t3 = 1 - t
-    t4 = y >= 0
-    t5 = 1/(t0 + 1)
+    t3 = y >= 0
+    t4 = 1/(t0 + 1)
+    t5 = np.where(t3, 1.0, t0)
     return (
-        t*(t1 + np.where(t2, -y, 0.0)) + t3*(t1 + np.where(t4, y, 0.0)),
-        -t*t5*np.where(t2, 1.0, t0) + t3*t5*np.where(t4, 1.0, t0),
+        t*(t1 + np.where(t2, -y, 0.0)) + (1 - t)*(t1 + np.where(t3, y, 0.0)),
+        -t*t4*t5 - t*t4*np.where(t2, 1.0, t0) + t4*t5,
     )
 
 
 def binary_cross_entropy_jet2(y: Any, t: Any) -> Any:
     """ℓ(y, t) of each output y with target t, and its derivatives in y up to order 2.
 
-    Operations: 26.
+    Operations: 28.
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
@@ -576,14 +575,14 @@ def binary_cross_entropy_jet2(y: Any, t: Any) -> Any:
     t0 = np.exp(-np.abs(y))
     t1 = np.log1p(t0)
     t2 = y <= 0
-    t3 = 1 - t
-    t4 = y >= 0
-    t5 = t0 + 1
-    t6 = 1/t5
+    t3 = y >= 0
+    t4 = t0 + 1
+    t5 = 1/t4
+    t6 = np.where(t3, 1.0, t0)
     return (
-        t*(t1 + np.where(t2, -y, 0.0)) + t3*(t1 + np.where(t4, y, 0.0)),
-        -t*t6*np.where(t2, 1.0, t0) + t3*t6*np.where(t4, 1.0, t0),
-        t0/t5**2 + np.zeros(batch),
+        t*(t1 + np.where(t2, -y, 0.0)) + (1 - t)*(t1 + np.where(t3, y, 0.0)),
+        -t*t5*t6 - t*t5*np.where(t2, 1.0, t0) + t5*t6,
+        t0/t4**2 + np.zeros(batch),
     )
 
 
