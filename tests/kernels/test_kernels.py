@@ -1,0 +1,102 @@
+import ast
+import copy
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from kernel_checks import check
+from numpy.testing import assert_allclose
+
+from symplateau import SymplateauError, kernels
+
+
+@pytest.mark.parametrize("name", kernels.__all__)
+def test_kernel_agrees_with_an_independent_route(name):
+    check(name)
+
+
+def signs(function):
+    """Every plus and minus in a function's arithmetic, less those of shapes and indices."""
+
+    def walk(node):
+        text = ast.unparse(node)
+        if isinstance(node, ast.keyword) or text.startswith(("np.zeros", "batch =", "p =")):
+            return
+        adds = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+        if (adds and not ast.unparse(node.right).startswith("np.zeros")) or isinstance(node, ast.UnaryOp):
+            yield node
+        for child in [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node):
+            yield from walk(child)
+
+    return [node for statement in function.body[1:] for node in walk(statement)]
+
+
+def mutants(kernel):
+    """The kernel with one sign flipped, in every way: inside it, and on its first result."""
+    original = ast.parse(inspect.getsource(kernel))
+    flipped = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.USub: ast.UAdd}
+    for index in range(len(signs(original.body[0]))):
+        tree = copy.deepcopy(original)
+        node = signs(tree.body[0])[index]
+        node.op = flipped[type(node.op)]()
+        yield tree, ast.unparse(node)
+    result = original.body[0].body[-1]
+    if isinstance(result.value, ast.Tuple):
+        result.value.elts[0] = ast.UnaryOp(ast.USub(), result.value.elts[0])
+    else:
+        result.value = ast.UnaryOp(ast.USub(), result.value)
+    yield ast.fix_missing_locations(original), "the result"
+
+
+@pytest.mark.parametrize("name", kernels.__all__)
+def test_every_flipped_sign_is_noticed(name, monkeypatch):
+    check(name)  # this also builds the cached plateaus, before anything is tampered with
+    kernel, missed = getattr(kernels, name), []
+    for tree, where in list(mutants(kernel)):
+        module = compile(tree, "<mutant>", "exec")
+        monkeypatch.setattr(kernel, "__code__", next(c for c in module.co_consts if inspect.iscode(c)))
+        try:
+            check(name)
+        except (AssertionError, RuntimeWarning, SymplateauError, np.linalg.LinAlgError):
+            continue
+        missed.append(where)
+    assert not missed
+
+
+def test_kernels_import_without_sympy_or_numba():
+    code = "import sys; from symplateau import kernels; print({'sympy', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("name", kernels.__all__)
+def test_kernels_broadcast_over_batches_and_take_integer_lists(name):
+    kernel, rng = getattr(kernels, name), np.random.default_rng(0)
+    arguments = list(inspect.signature(kernel).parameters)
+    source = inspect.getsource(kernel)
+    if name.startswith("r_"):
+        ranks = dict.fromkeys(arguments, 2)
+    elif name.startswith("moment_"):
+        ranks = {argument: {"x": 2, "v_star": 0}.get(argument, 1) for argument in arguments}
+    elif "axis=-1" in source or name.endswith("_gradient"):
+        ranks = {argument: int(argument not in ("top", "bottom")) for argument in arguments}
+    elif name.startswith(("sum_", "preconditioner_")) or set(arguments) <= {"a", "y", "t"}:
+        ranks = dict.fromkeys(arguments, 0)
+    else:
+        by_rank = ["", "a u w w1 w2 w_star P G g_w", "H Q S", "K T", "N"]
+        ranks = {s: next((r for r, names in enumerate(by_rank) if s in names.split()), 0) for s in arguments}
+    values = [rng.integers(1, 30, size=(2,) * ranks[s]) for s in arguments]
+
+    def outputs(*values):
+        result = kernel(*values)
+        return result if isinstance(result, tuple) else (result,)
+
+    for position, value in enumerate(values):
+        batch = np.stack([value, value + 1, value + 2])
+        batched = outputs(*values[:position], batch.tolist(), *values[position + 1 :])
+        single = outputs(*values[:position], batch[2].astype(float), *values[position + 1 :])
+        for many, one in zip(batched, single, strict=True):
+            assert many.dtype == float
+            assert many.shape == (3, *np.shape(one))
+            assert_allclose(many[2], one, rtol=1e-9)

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import sympy as sp
+from numpy.testing import assert_allclose
+
+import symplateau as spl
+from symplateau import examples
+from symplateau.claims import cases
+from symplateau.claims.predictions import full_escape_time, measured_drift
+
+
+def with_other_parameters():
+    """Two inputs and a bias in each layer, so that τ is not empty."""
+    rng = np.random.default_rng(0)
+    inputs, network, theta = rng.normal(size=(300, 2)), spl.Network([2, 1, 1]), [0.2, 1.5, -1.0, 0.3, -1.5]
+    noise = 0.3 * (1 + inputs[:, 0]) * rng.normal(size=300)
+    return spl.find_plateau(
+        spl.Problem(network, spl.Data(inputs, network.predict(theta, inputs)[:, 0] + noise)), theta
+    )
+
+
+@pytest.mark.parametrize(
+    ("plateau", "rate", "batch"), [(cases.few_samples, 0.01, 2), (with_other_parameters, 0.05, 32)]
+)
+def test_drift_matches_monte_carlo_for_any_p_and_batch(plateau, rate, batch):
+    plateau = plateau()
+    mean, error = measured_drift(plateau, rate, batch, runs=1000)
+    derived = np.hstack(plateau.drift(rate, batch))
+    for part in (slice(-1), slice(-1, None)):
+        assert np.linalg.norm((mean - derived)[part]) < 0.1 * np.linalg.norm(derived[part])
+    assert np.linalg.norm(error) < 0.05 * np.linalg.norm(derived)
+
+
+def test_drift_at_the_other_end_and_past_its_range():
+    plateau = examples.example1()
+    assert_allclose(np.hstack(plateau.drift(end=0)), -np.hstack(plateau.drift()))
+    with pytest.raises(spl.AssumptionError, match="first order in the learning rate"):
+        plateau.drift(learning_rate=2)
+    with pytest.raises(spl.InputError, match="batch_size"):
+        plateau.drift(batch_size=0)
+
+
+def deep():
+    rng, network = np.random.default_rng(0), spl.Network([2, 2, 1, 1], bias=False)
+    theta, inputs = np.array([2.0, 0.5, -0.5, 2.0, 1.5, -1.0, 2.0]), rng.normal(size=(200, 2))
+    return spl.prescribe_H(network, theta, inputs, 5e-3 * np.eye(2)).plateau
+
+
+@pytest.mark.parametrize("plateau", [examples.example1, cases.few_samples, with_other_parameters, deep])
+def test_escape_time_from_random_starts_off_the_manifold(plateau):
+    plateau, rng, finite = plateau(), np.random.default_rng(0), 0
+    for lam in (-0.5, -0.01, 0.02, 0.6, 0.99, 1.02, 1.5):
+        theta = plateau.theta(lam) + 10 ** rng.uniform(-4, -2) * rng.normal(size=plateau.problem.size)
+        ours = plateau.escape_time(theta)
+        assert_allclose(ours, full_escape_time(plateau, theta, 0.1, 1e7), rtol=0.1)
+        finite += np.isfinite(ours)
+    assert finite >= 2
+
+
+def test_escape_time_at_the_end_itself_follows_the_closed_form_of_3_9():
+    plateau, u = examples.example1(), 1e-8
+    # With c = 0 at the start, |u|² - c² = u0², and u grows as u0 sec(u0 H t / 2v*).
+    theta = plateau.to_theta([*plateau.w, plateau.v, u, plateau.v])
+    assert_allclose(plateau.escape_time(theta), np.pi * plateau.v / (u * plateau.H.item()), rtol=1e-3)
+
+
+def test_escape_time_in_the_plain_cases():
+    plateau, realizable = examples.example1(), examples.realizable()
+    assert plateau.escape_time(plateau.theta(2)) == np.inf
+    assert plateau.escape_time(plateau.theta(2) + np.array([0.06, -0.06, 0, 0])) == 0
+    assert realizable.escape_time(realizable.theta(2) + np.array([0.01, 0, 0, 0])) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("offset", "separation"),
+    [([1, -1, 0, 0], 0.1), ([1, 1, 0, 0], 0.1), ([0, 0, 2, 0], 0.1), ([1e-3, 0, 0, 0], 2)],
+)
+def test_escape_time_refuses_what_is_too_far(offset, separation):
+    plateau = examples.example1()
+    with pytest.raises(spl.AssumptionError, match="too far"):
+        plateau.escape_time(plateau.theta(1.2) + offset, separation)
+
+
+def test_escape_time_does_not_guess_for_a_singular_H():
+    network, inputs = (
+        spl.Network([2, 1, 1], sp.tanh(sp.Symbol("a")), False),
+        np.random.default_rng(0).normal(size=(99, 2)),
+    )
+    plateau = spl.prescribe_H(network, [1, -0.6, 1.5], inputs, np.diag([1e-3, 0])).plateau
+    with pytest.raises(spl.AssumptionError, match="nonsingular"):
+        plateau.escape_time(plateau.theta(0.5) + 1e-3)
