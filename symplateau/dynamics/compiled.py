@@ -18,8 +18,8 @@ from symplateau.model import Activation, Data, Loss
 from symplateau.symbolic import functions
 from symplateau.validation import Array
 
+_TINY = 12  # parameters; such a network has too few units to keep the processor busy
 _FEW_PARAMETERS = 48  # up to here, long vectors of all parameters fit in the first cache
-_MANY_PARAMETERS = 4096  # and up to here, short ones in the second
 _DRAW_WORK = 100  # the cost of drawing a sample, in parameters
 _SHARD_WORK, _SHARD_SAMPLES, _MOST_SHARDS = 4e6, 240, 8  # the least that repays a thread, and over all starts
 
@@ -116,14 +116,15 @@ class CompiledStepper(Stepper):
     def _across_starts(self) -> bool:
         fixed = self.random or not is_quadrature(self.problem.data)
         few_samples = self.samples < min(SMALL_BATCH, 4 * self.starts + 1)
-        return fixed and few_samples and self.problem.size <= _MANY_PARAMETERS
+        return fixed and few_samples and self.problem.size <= loop.MOST_ACROSS_STARTS
 
     @functools.cached_property
     def _registers(self) -> int:
         """To a vector. Several give independent work, which hides the latency of each instruction."""
         if self._across_starts:
             return 4 if self.problem.size <= _FEW_PARAMETERS and self.starts > lanes.register_width() else 1
-        return next((k for k in (1, 2) if self.samples <= k * lanes.register_width()), 4)
+        tiny = self.problem.size <= _TINY and self.samples >= 512 and lanes.register_width() == 8
+        return next((k for k in (1, 2) if self.samples <= k * lanes.register_width()), 8 if tiny else 4)
 
     @functools.cached_property
     def _width(self) -> int:

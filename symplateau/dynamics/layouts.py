@@ -1,5 +1,6 @@
 """The two ways to fill the lanes of the compiled loop: with samples of one start, or with many starts."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ from symplateau.codegen.lanes import Lanes, Memory, least, repeat
 from symplateau.dynamics.loop import SHORT_SUM, Backpropagation
 
 _LONG_ROW = 24  # weights; from here on a row of the gradient fills vectors by itself
+_MANY_ROWS = 8  # to repay transposing a layer's inputs
 
 
 class AcrossSamples(Backpropagation):
@@ -17,7 +19,9 @@ class AcrossSamples(Backpropagation):
 
     def run(self) -> None:
         register, layers = self.loop.register, range(len(self.columns))
-        self.long = [columns >= _LONG_ROW for columns in self.columns]
+        brief = self.width == register  # a step of one short vector: summing lanes would dominate it
+        shapes = zip(self.loop.sizes[1:], self.columns, strict=True)
+        self.long = [columns >= _LONG_ROW and (brief or units >= _MANY_ROWS) for units, columns in shapes]
         self.pitches = [-(-c // register) if self.long[k] else c for k, c in enumerate(self.columns)]
         counts = [self.loop.sizes[layer + 1] * self.pitches[layer] for layer in layers]
         self.gradients = [self.allocate(count, register) for count in counts]
@@ -72,23 +76,23 @@ class AcrossSamples(Backpropagation):
                 row[i] = self.values[layer].at(lane)[i * self.width]
         span = self.width // register
         for part in repeat(pitch // span, 1):
-            self._add_columns(layer, part * self.width, self.width)
+            self._add_columns(layer, part * span, span)
         if pitch % span:
-            self._add_columns(layer, pitch // span * self.width, pitch % span * register)
+            self._add_columns(layer, pitch - pitch % span, pitch % span)
 
     def _add_columns(self, layer: int, first: Any, count: int) -> None:
-        """Σ δ xᵀ over the vector's samples, for `count` columns."""
-        length, sums = self.pitches[layer] * self.loop.register, Memory.on_stack(self.loop.tile, count)
+        """Σ δ xᵀ over the vector's samples, for `count` registers of each row."""
+        pitch, sums = self.pitches[layer], Memory.on_stack(self.loop.tile * count, self.loop.register)
         for units in self.tiles(self.loop.sizes[layer + 1]):
-            places = [self.gradients[layer].at(unit * length + first, count) for unit in units]
-            for k, place in enumerate(places):
-                sums[k] = place[0]
+            cells = list(enumerate(itertools.product(units, range(count))))
+            for k, (unit, part) in cells:
+                sums[k] = self.gradients[layer][unit * pitch + first + part]
             for lane in repeat(self.used):
-                values = self.rows[layer].at(lane * length + first, count)[0]
-                for k, unit in enumerate(units):
-                    sums[k] += values * self.deltas[layer].at(lane)[unit * self.width]
-            for k, place in enumerate(places):
-                place[0] = sums[k]
+                values = [self.rows[layer][lane * pitch + first + part] for part in range(count)]
+                for k, (unit, part) in cells:
+                    sums[k] += values[part] * self.deltas[layer].at(lane)[unit * self.width]
+            for k, (unit, part) in cells:
+                self.gradients[layer][unit * pitch + first + part] = sums[k]
 
     def _update_rows(self, layer: int) -> None:
         register, columns, pitch = self.loop.register, self.columns[layer], self.pitches[layer]

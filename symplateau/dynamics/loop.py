@@ -13,6 +13,7 @@ from symplateau.codegen import elementary
 from symplateau.codegen.lanes import WHOLE, Lanes, Memory, Tensor, greatest, repeat, when
 
 _FEW_UNITS, SHORT_SUM = 4, 8  # loops up to these lengths are written out
+MOST_ACROSS_STARTS = 4096  # parameters; a vector for each of them fits in the second cache
 _MOST_ON_STACK = 4096  # numbers in a buffer
 
 
@@ -50,9 +51,10 @@ class Loop:
 
 
 def room(sizes: tuple[int, ...], width: int) -> int:
-    """A bound on the workspace that either layout needs. Pages that are never touched cost nothing."""
-    parameters = sum((fan_in + 8) * (units + 1) for fan_in, units in itertools.pairwise(sizes))
-    return 2 * (parameters + 2 * sum(sizes)) * (width + 1)
+    """A bound on the workspace that either layout needs."""
+    parameters = sum((fan_in + 1) * units for fan_in, units in itertools.pairwise(sizes))
+    for_units = sum(size + 8 for size in sizes) * (4 * width + 300)  # values, δ, and short rows' gradients
+    return 2 * parameters + 2 * width * min(parameters, MOST_ACROSS_STARTS) + for_units
 
 
 class Backpropagation:
@@ -133,23 +135,25 @@ class Backpropagation:
         if count % tile:
             yield list(range(count - count % tile, count))
 
-    def _dots(self, vectors: Memory, count: int, firsts: list[Any], stride: int) -> list[Lanes]:
-        """The products of the vectors with the runs of weights that begin at `firsts`."""
+    def _dots(
+        self, vectors: Memory, count: int, firsts: list[Any], stride: int, bias: bool = False
+    ) -> list[Lanes]:
+        """The products of the vectors with the runs of weights that begin at `firsts`, after any bias."""
         for k, first in enumerate(firsts):
-            self.sums[k] = vectors[0] * self.theta[first]
-        for i in repeat(count - 1, SHORT_SUM):
-            vector = vectors[i + 1]
+            self.sums[k] = self.theta[first - 1] if bias else -0.0  # which, unlike 0.0, adds no instruction
+        for i in repeat(count, SHORT_SUM):
+            vector = vectors[i]
             for k, first in enumerate(firsts):
-                self.sums[k] += vector * self.theta[first + (i + 1) * stride]
+                self.sums[k] += vector * self.theta[first + i * stride]
         return [self.sums[k] for k in range(len(firsts))]
 
     def _forward(self, layer: int) -> None:
         values, count = self.values[layer + 1], self.loop.sizes[layer + 1]
         for units in self.tiles(count):
             rows = [self._row(layer, unit) for unit in units]
-            sums = self._dots(self.values[layer], self.loop.sizes[layer], rows, 1)
-            for unit, row, value in zip(units, rows, sums, strict=True):
-                values[unit] = value + self.theta[row - 1] if self.loop.biases[layer] else value
+            sums = self._dots(self.values[layer], self.loop.sizes[layer], rows, 1, self.loop.biases[layer])
+            for unit, value in zip(units, sums, strict=True):
+                values[unit] = value
         if layer < len(self.loop.activations):
             for unit in repeat(count, _FEW_UNITS):
                 values[unit], self.deltas[layer][unit] = self.loop.activations[layer](values[unit])

@@ -88,7 +88,10 @@ def _coordinates(plateau: Plateau, run: Run, steps: int) -> Any:
 
 def _drifts(plateau: Plateau, online: Run) -> Any:
     panels, titles = _pair(), []
-    choices = {"The paper's constants": PRINTED_DRIFT, "Derived": plateau.drift(examples.LEARNING_RATE)}
+    choices: dict[str, Any] = {
+        "The paper's constants": PRINTED_DRIFT,
+        "Derived": plateau.drift(examples.LEARNING_RATE),
+    }
     for ax, (name, drift) in zip(panels, choices.items(), strict=True):
         plots.drift_plane(plateau, online.theta[:, 0], drift, ax, time=online.time[-1])
         first, second = 1e4 * np.append(*drift)

@@ -38,7 +38,7 @@ def coordinates(plateau: Plateau, run: Run, axes: Any = None, *, steps: int | No
         axes = require("matplotlib.pyplot", "plot").subplots(2, 2, layout="constrained")[1]
     if np.size(axes) != 4:
         raise InputError("`axes` must be four Matplotlib axes, for w, v, u and z.")
-    levels = plateau.w, [plateau.v], np.zeros_like(plateau.w), [_end(plateau, paths.z) * plateau.v]
+    levels: Any = plateau.w, [plateau.v], np.zeros_like(plateau.w), [_end(plateau, paths.z) * plateau.v]
     for ax, name, values, level in zip(map(style.axes, np.ravel(axes)), "wvuz", paths, levels, strict=False):
         values = values[:, shown]
         if values.shape[-1] == 2:

@@ -31,7 +31,7 @@ def axes(ax: Any, projection: str | None = None) -> Any:
 
 def legend(owner: Any, **options: Any) -> None:
     """The legend of axes or of a figure: each label once, and lines thick enough to show their colour."""
-    unique = {}
+    unique: dict[str, Any] = {}
     for ax in owner.axes if isinstance(owner.axes, list) else [owner]:
         handles, labels = ax.get_legend_handles_labels()
         unique |= dict(zip(labels, handles, strict=True))

@@ -63,6 +63,14 @@ def test_descent_follows_the_gradient(name, backend):
 
 
 @needs_numba
+@pytest.mark.parametrize("width", [2, 4])
+def test_processors_with_shorter_registers(width, monkeypatch):
+    monkeypatch.setattr("symplateau.codegen.lanes.register_width", lambda: width)
+    for name in ("long rows", "few samples"):
+        test_descent_follows_the_gradient(name, "numba")
+
+
+@needs_numba
 @pytest.mark.parametrize(
     ("name", "batch"),
     [("penalized", 1), ("deep softmax", 5), ("paper", 45), ("long rows", 3), ("shared samples", 1000)],
