@@ -14,7 +14,7 @@ SAMPLES = 10_000
 def near_minimum(sizes, rng):
     """A network at a critical point: its targets carry noise that no weight can reduce, to first order.
 
-    Each input occurs twice with opposite noise, but the copies lie a little apart, as training would leave it.
+    Each input occurs twice with opposite noise, and the copies lie a little apart, so it is only nearly so.
     """
     network = spl.Network(sizes)
     theta = network.initialize(1)

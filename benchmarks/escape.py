@@ -52,7 +52,7 @@ STALLING = {
     "XOR, 2-2-1 logistic": parity(2, 2, "logistic", "binary_cross_entropy", 0.02),
     "XOR, 2-3-1 ReLU": parity(2, 3, "relu", "squared", 1e-3),
     "Parity, 4-4-1 tanh": parity(4, 4, "tanh", "squared", 1e-3),
-    "Student, 2-3-1 tanh": student([2, 3, 1], 3),
+    "Student, 2-4-2 tanh": student([2, 4, 2], 4),
 }
 HEALTHY = {
     "Student, 5-8-1 tanh": student([5, 3, 1], 8),

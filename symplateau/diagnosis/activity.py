@@ -15,7 +15,7 @@ _SKETCH = 128  # random projections of the samples; they keep distances to about
 _BLOCK_ENTRIES = 2**22
 _CONSTANT = 1e-9  # the spread of an output that is constant, relative to its size
 _SATURATED, _FAINTLY_SATURATED = 0.02, 0.12  # of the activation's typical slope
-_CHANNEL_DISTANCE = 0.3
+_CHANNEL_DISTANCE, _FAINT_CHANNEL_DISTANCE = 0.3, 0.6
 _CHANNEL_CANCELLATION = 3  # each unit's contribution over that of the pair
 _CHANNEL_SIZE, _CHANNEL_DIFFERENCE = 2, 0.02  # in spreads of the next layer's sums
 
@@ -91,7 +91,9 @@ class Activity:
         """Close pairs whose large contributions cancel, and leave the derivative of a unit."""
         (neighbours, gaps), total = self.nearest, np.linalg.norm(self.outgoing.T @ self.signals)
         pairs = []
-        for i in np.flatnonzero((gaps < _CHANNEL_DISTANCE) & (self.contributions > _CHANNEL_SIZE * total)):
+        for i in np.flatnonzero(
+            (gaps < _FAINT_CHANNEL_DISTANCE) & (self.contributions > _CHANNEL_SIZE * total)
+        ):
             j = neighbours[i]
             smaller = self.contributions[[i, j]].min()
             if i > j or neighbours[j] != i or smaller <= _CHANNEL_SIZE * total:
@@ -109,7 +111,9 @@ class Activity:
         free[np.array(self.channels, int).ravel()] = False
         groups = self._groups(free & (self.nearest[1] <= tolerance.merged), ~silent, tolerance.merged)
         found = [Suspect(Kind.MERGED, self.layer, group) for group in groups]
-        found += [Suspect(Kind.CHANNEL, self.layer, pair) for pair in self.channels]
+        for pair in self.channels:
+            faint = bool(self.nearest[1][pair[0]] > _CHANNEL_DISTANCE)
+            found.append(Suspect(Kind.CHANNEL, self.layer, pair, faint=faint))
         named = {unit for suspect in found for unit in suspect.units}
         for unit in np.flatnonzero(nearly_flat | silent).tolist():
             if unit not in named:

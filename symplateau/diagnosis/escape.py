@@ -8,6 +8,7 @@ from symplateau.diagnosis import moves
 from symplateau.diagnosis.collapse import Collapse
 from symplateau.diagnosis.levels import Levels
 from symplateau.diagnosis.verdicts import MAX_FAN_IN
+from symplateau.errors import NonFiniteError
 from symplateau.validation import Array
 
 _WORTHWHILE = 1e-9  # of the loss above its floor
@@ -19,7 +20,7 @@ class Route:
     def __init__(self, collapse: Collapse, narrow_theta: Array, levels: Levels) -> None:
         self.collapse, self.problem, self.levels = collapse, collapse.wide, levels
         self.theta = collapse.widen(narrow_theta)
-        self.loss = self.base = self.problem.loss(self.theta)
+        self.loss = self.base = self.problem.trial_loss(self.theta)
         self.noise = levels.noise + _WORTHWHILE * levels.excess
         self.steps: list[moves.Step] = []
 
@@ -55,7 +56,10 @@ class Route:
             self._take(moves.downward_curves(self.problem, self.theta))
 
     def _take(self, paths: Iterable[moves.Path]) -> bool:
-        step = moves.best_step(self.problem, self.theta, self.loss, paths, self.noise)
+        try:
+            step = moves.best_step(self.problem, self.theta, self.loss, paths, self.noise)
+        except (NonFiniteError, np.linalg.LinAlgError):  # moments overflow before the loss does
+            return False
         if step is not None:
             self.theta, self.loss = step.theta, step.loss
             self.steps.append(step)

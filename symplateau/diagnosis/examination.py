@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,15 @@ _FITTED, _EXACT = 1e-5, 1e-12  # of the loss of a constant output
 
 _NOTES = {
     Kind.SILENT: "The unit adds next to nothing to the next layer.",
-    Kind.SATURATED: "The activation is flat on nearly all the data, so the incoming weights barely learn.",
+    Kind.SATURATED: "The activation is flat on nearly all the data, so the incoming weights barely learn. "
+    "Unscaled inputs and large steps are common causes.",
     Kind.DEAD: "The activation is flat on all the data, so the incoming weights cannot learn.",
     Kind.CHANNEL: "The units nearly agree, and their large outgoing weights cancel. That is the shape of a "
     "channel to infinity, along which these grow while the loss barely falls. A weight penalty closes it.",
 }
 
 
+@np.errstate(all="ignore")
 def diagnose(problem: Problem, theta: Any, *, seed: int = 0) -> Report:
     """Say why the loss has stopped falling at θ, and find a move that lowers it.
 
@@ -53,10 +56,11 @@ def diagnose(problem: Problem, theta: Any, *, seed: int = 0) -> Report:
     examine = functools.partial(_examine, wide, Levels.at(wide, theta), rng, {})
 
     here = examine(theta)
-    if here.clear_status is None:
-        # The units may be only on their way to merge, or to fall silent.
+    if here.clear_status is None and not wide.has_spent(stages=2):
+        # The units may be only on their way to merge, to fall silent, or into a channel.
         ahead = examine(here.collapse.widen(here.polished.theta))
-        if ahead is not here and ahead.frees_units:
+        in_channel = any(suspect.kind == Kind.CHANNEL for suspect in ahead.suspects)
+        if ahead.clear_status == Status.STALLED and (ahead.frees_units or in_channel):
             return ahead.report(is_ahead=True)
     return here.report(is_ahead=False)
 
@@ -67,6 +71,8 @@ def _examine(
     """The loosest reading of θ that holds up."""
     activities = measure_activity(wide, theta, rng)
     for tolerance in (*_LOOSE, *_TIGHT):
+        if tolerance in _LOOSE and known and wide.has_spent(stages=1):
+            continue
         suspects = tuple(suspect for activity in activities for suspect in activity.suspects(tolerance))
         if suspects not in known:
             known[suspects] = _Examination(Collapse(wide, theta, activities, suspects), suspects, levels, rng)
@@ -94,7 +100,7 @@ class _Examination:
         if not polished.near:
             polished = descend_further(self.collapse.narrow, polished.theta, self.levels)
         route = Route(self.collapse, polished.theta, self.levels)
-        if not self.exact:
+        if not self.exact and math.isfinite(route.loss):
             route.use_spare_units(self.rng)
         return route
 
@@ -135,8 +141,8 @@ class _Examination:
             return Status.STALLED
         if polished.minimum and all(finding.verdict == Verdict.MINIMUM for finding in self.findings):
             return Status.MINIMUM
-        held_at_zero = self.collapse.removed and self.wide.penalty.any()
-        if held_at_zero and polish(self.wide, self.route.theta, levels, patient=False).minimum:
+        may_be_held = self.shrunk and self.wide.penalty.any()  # a penalty can make such a point nondegenerate
+        if may_be_held and polish(self.wide, self.route.theta, levels, patient=False).minimum:
             return Status.MINIMUM
         running_off = (Kind.CHANNEL, Kind.SATURATED)
         return Status.STALLED if any(finding.kind in running_off for finding in self.findings) else None
@@ -154,6 +160,7 @@ class _Examination:
                 for found in findings
             ]
 
+        @np.errstate(all="ignore")
         def plan() -> Escape | None:
             # Settling into a critical point is no escape from it.
             settles = status not in (Status.UNCONVERGED, Status.FITTED) and not self.route.steps

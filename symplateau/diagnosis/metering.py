@@ -10,7 +10,7 @@ from symplateau.model import Network, Problem
 from symplateau.model.backprop import Pass
 from symplateau.validation import Array
 
-_WORK = 5e10  # samples × parameters that one stage may spend: some ten seconds
+_WORK = 4e10  # samples × parameters that one stage may spend: some five seconds
 _UNIT_WORK = 100  # an activation takes about as long as this many weights
 _LEAST, _MOST = 8, 1_000
 _MAX_DENSE = 1_000  # parameters
@@ -33,6 +33,9 @@ class Metered(Problem):
     def budget(self) -> int:
         """The passes that one stage of the diagnosis may take."""
         return int(max(_LEAST, min(_WORK / self._work, _MOST, 100 + 20 * self.size)))
+
+    def has_spent(self, stages: int) -> bool:
+        return self.meter.cost * self._work > stages * _WORK
 
     @property
     def affords_hessian(self) -> bool:

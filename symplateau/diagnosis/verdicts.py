@@ -82,12 +82,13 @@ def _verdict(collapse: Collapse, polished: Polished, group: Group, splitting: Sp
     if group.shares is None:
         return Verdict.UNDETERMINED, "The outgoing weights cancel, so λ is not defined."
     if collapse.wide.penalty.any():
-        verdict, note = _with_penalty(collapse.wide, group, group.shares, splitting)
+        verdict, note = _with_penalty(collapse, group, group.shares, splitting)
     else:
         verdict, note = _on_flat_line(group.shares, splitting)
     obstacles = {
         "the smaller network is not at a proven, nondegenerate minimum": polished.minimum is None,
         "the units agree only in their outputs, not in their weights": not group.alike,
+        "another layer has merged units too": len({other.layer for other in collapse.groups.values()}) > 1,
         "their outgoing weights are not parallel": group.askew > _BALANCED,
         "λ is so near an end that descent may carry it past": np.abs(group.shares).min() < group.distance,
     }
@@ -126,19 +127,20 @@ def _on_flat_line(shares: Array, splitting: Splitting) -> Judgement:
     return Verdict.UNDETERMINED, f"{H}, so higher orders decide."
 
 
-def _with_penalty(wide: Problem, group: Group, shares: Array, splitting: Splitting) -> Judgement:
+def _with_penalty(collapse: Collapse, group: Group, shares: Array, splitting: Splitting) -> Judgement:
     """The penalty leaves one critical point on the line, at equal shares, and adds to the curvature."""
-    indices = [wide.network.unit_indices(group.layer, unit) for unit in group.units]
-    prices = np.array([wide.penalty[np.concatenate(pair)] for pair in indices])
-    if np.ptp(prices, axis=0).any():
+    wide, narrow = collapse.wide, collapse.narrow
+    indices = [np.concatenate(wide.network.unit_indices(group.layer, unit)) for unit in group.units]
+    if np.ptp(wide.penalty[indices], axis=0).any():
         return (
             Verdict.UNDETERMINED,
             "The penalty differs between the units, so the line has no critical point.",
         )
-    count = len(shares)
+    count, (incoming, outgoing) = len(shares), narrow.network.unit_indices(group.layer, group.unit)
+    prices = np.r_[narrow.penalty[incoming] / count, narrow.penalty[outgoing] * count]  # of one wide unit
     balanced = np.abs(shares - 1 / count).max() <= _BALANCED
     lams = [1 / count] if balanced else [shares.min(), shares.max()]
-    signs = np.concatenate([_parting_signs(splitting, prices[0], lam, count) for lam in lams])
+    signs = np.concatenate([_parting_signs(splitting, prices, lam, count) for lam in lams])
     if signs.min() < 0:
         return Verdict.SADDLE, "The objective, with its penalty, curves down where the units part."
     if not balanced:
@@ -186,7 +188,8 @@ def _timing(collapse: Collapse, polished: Polished, group: Group) -> dict[str, A
 
     def timer() -> float | None:
         try:
-            return Plateau(narrow, minimum, group.unit).escape_time(theta, separation)
+            # A time of 0 says that the units are further apart already.
+            return Plateau(narrow, minimum, group.unit).escape_time(theta, separation) or None
         except (AssumptionError, LimitError, ConvergenceError):
             return None
 

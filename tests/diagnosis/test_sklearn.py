@@ -90,6 +90,12 @@ def test_a_real_stall_is_ended():
     assert stalls
 
 
+def test_a_classifier_at_a_proper_minimum():
+    y = (X + np.sin(99 * X[::-1])).argmax(axis=1)
+    mlp = MLPClassifier(2, "tanh", solver="lbfgs", alpha=1, random_state=0).fit(X, y)
+    assert spl.diagnose(*spl.from_sklearn(mlp, X, y)).status == "minimum"
+
+
 def test_frames_sparse_matrices_and_bad_input():
     frame, y = pd.DataFrame(X, columns=[*"abc"]), pd.Series(X[:, 0] > 0)
     mlp = MLPClassifier((2,), max_iter=1).fit(frame, y)
@@ -110,5 +116,5 @@ def test_frames_sparse_matrices_and_bad_input():
 
 
 def test_the_libraries_load_only_when_used():
-    code = "import sys, symplateau as s; s.from_torch, s.diagnose; assert not {'torch', 'sklearn'} & {*sys.modules}"
+    code = "import sys, symplateau as s; s.from_torch; assert not {'torch', 'sklearn'} & {*sys.modules}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

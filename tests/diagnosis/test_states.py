@@ -25,7 +25,7 @@ def test_a_proper_minimum():
     problem, theta = narrow_minimum((2, 2, 1))
     report = spl.diagnose(problem, jittered(theta))
     assert (report.status, report.findings, report.move) == ("minimum", [], None)
-    with pytest.raises(NoEscapeError, match="no move.*proper local minimum"):
+    with pytest.raises(NoEscapeError, match=r"no move.*proper local minimum"):
         report.escape()
 
 
@@ -78,12 +78,13 @@ def test_a_saturated_unit():
 
 
 def test_a_penalty_holds_a_silent_unit_in_a_minimum():
-    problem, theta = with_extra_unit([0, 0, 0], 0)
-    problem = spl.Problem(problem.network, problem.data, penalty=0.1)
-    theta = spl.minimize(problem, jittered(theta)).x
+    inputs = np.random.default_rng(0).normal(size=(100, 1))
+    data = spl.Data(inputs, np.tanh(2 * inputs))
+    problem = spl.Problem(spl.Network([1, 2, 1], bias=False), data, penalty=[0.01, 0.5, 0.01, 0.5])
+    theta = spl.minimize(problem, [1, 0.1, 1, 0.1]).x
     assert np.linalg.eigvalsh(problem.hessian(theta))[0] > 0
     report = spl.diagnose(problem, theta)
-    assert report.status == "minimum" and "silent" in [found.kind for found in report.findings]
+    assert report.status == "minimum" and only(report, "silent").units == (1,)
 
 
 def test_a_channel_to_infinity():

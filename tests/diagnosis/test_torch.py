@@ -87,6 +87,7 @@ class Doubled(nn.Tanh):
         (nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Dropout(), nn.Linear(5, 3)), {}, "Dropout"),
         (nn.Sequential(nn.Conv1d(1, 1, 1), nn.Linear(4, 3)), {}, "Conv1d"),
         (model(activation=Doubled()), {}, "Doubled"),
+        (nn.Sequential(nn.utils.spectral_norm(nn.Linear(4, 3))), {}, "computes its weights"),
         (nn.LSTM(4, 3), {}, "LSTM"),
         (model(nn.Softmax(1)), {"loss": nn.CrossEntropyLoss()}, "Softmax"),
         (model(), {"loss": nn.L1Loss()}, "L1Loss"),

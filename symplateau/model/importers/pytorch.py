@@ -65,7 +65,7 @@ def _gathered(layers: Layers, read: Callable[[Any], Array]) -> Array:
 def _decays(layers: Layers, optimizer: Any) -> Array:
     if not hasattr(optimizer, "param_groups"):
         raise InputError(f"`optimizer` must be one of torch.optim, not a {type(optimizer).__name__}.")
-    decays = {}
+    decays: dict[int, float] = {}
     for group in optimizer.param_groups:
         decay = float(group.get("weight_decay", 0))
         decoupled = group.get("decoupled_weight_decay") or type(optimizer).__name__ in _DECOUPLED

@@ -40,6 +40,10 @@ class Layers:
             raise InputError("The sizes of successive Linear layers do not match.")
         if len({id(linear.weight) for linear in linears}) < len(linears):
             raise InputError("Two Linear layers share their weights, which a Network cannot express.")
+        if any("weight" not in dict(linear.named_parameters()) for linear in linears):
+            raise InputError(
+                "A Linear layer computes its weights, as under pruning or weight_norm; undo that."
+            )
         biases = [linear.bias is not None for linear in linears]
         network = Network(sizes, [activation(leaf) for leaf in following[:-1]], biases)
         return Layers(network, linears, following[-1], flattens)
