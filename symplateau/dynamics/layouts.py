@@ -1,7 +1,7 @@
-"""The two ways to fill the lanes of the compiled loop: with samples of one start, or with many starts."""
+"""What fills the lanes of the compiled loop: samples of one start, many starts, or units of a layer."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from symplateau.codegen.lanes import Lanes, Memory, least, repeat
@@ -30,15 +30,9 @@ class AcrossSamples(Backpropagation):
             self.fill(self.gradients[layer], counts[layer], 0)
         for layer, rows in self.rows.items():
             self.fill(rows, self.width * self.pitches[layer], 1)  # which a bias keeps
-        self.theta = self.allocate(self.size, 0)
         for start in repeat(self.given.theta.shape[0]):
-            self.start = start
-            self._copy(self.given.theta.at(self.start), self.theta)
-            self.descend(self._step, lambda place: self._copy(self.theta, place(self.start)))
-
-    def _copy(self, source: Memory, target: Memory) -> None:
-        for index in repeat(self.size, SHORT_SUM):
-            target[index] = source[index]
+            self.start, self.theta = start, self.given.theta.at(start)
+            self.descend(self._step)
 
     def _step(self, step: Lanes) -> None:
         given, width = self.given, self.width
@@ -107,7 +101,10 @@ class AcrossSamples(Backpropagation):
 
     def move(self, index: Any, gradient: Lanes, width: int = 0) -> None:
         theta = self.theta.at(index, width)
-        theta[0] = self.stepped(theta[0], gradient, self.given.penalty.at(index, width=width))
+        if self.loop.gradient_only:
+            self.given.records.at(self.start).at(index, width)[0] = gradient
+        else:
+            theta[0] = self.stepped(theta[0], gradient, self.given.penalty.at(index, width=width))
 
 
 class AcrossStarts(Backpropagation):
@@ -124,7 +121,8 @@ class AcrossStarts(Backpropagation):
                     self.theta.at(lane)[index * width] = source[index]
                 self.gather(lane, self.given.rows.at(0)[0])
             self.fill(self.gradient, self.size, 0)
-            self.descend(self._step, self._save)
+            self.descend(self._step)
+            self.save(self.given.theta.at)
 
     def add(self, layer: int, index: Any, delta: Lanes, value: Lanes) -> None:
         if self.loop.single:
@@ -146,8 +144,98 @@ class AcrossStarts(Backpropagation):
                 self.move(index, self.gradient[index])
                 self.gradient[index] = 0
 
-    def _save(self, place: Callable[..., Memory]) -> None:
+    def save(self, place: Callable[..., Memory]) -> None:
         for lane in repeat(self.used):
             target = place(self.start + lane)
             for index in repeat(self.size, SHORT_SUM):
                 target[index] = self.theta.at(lane)[index * self.width]
+
+
+class AcrossUnits(Backpropagation):
+    """One sample of one start. The lanes run along the rows of θ, which is updated in place."""
+
+    def run(self) -> None:
+        width, sizes = self.width, self.loop.sizes
+        # Each layer's values follow a 1, for the bias. Whatever lies past a layer's end is never used.
+        self.lines = [self.allocate(size + 2 * width, 0) for size in sizes]
+        self.slopes = [self.allocate(size + 2 * width, 0) for size in sizes]
+        self.backs = [self.allocate(size + 2 * width, 0) for size in sizes]
+        for memories in (self.lines, self.slopes, self.backs):
+            for memory, size in zip(memories, sizes, strict=True):
+                self.fill(memory, size + 2 * width, 1)
+        for start in repeat(self.given.theta.shape[0]):
+            self.start, self.theta = start, self.given.theta.at(start)
+            self.descend(self._step)
+
+    def _step(self, step: Lanes) -> None:
+        given, sizes, last = self.given, self.loop.sizes, len(self.columns)
+        row = given.rows.at(step, self.start)[0]
+        for i in repeat(sizes[0], SHORT_SUM):
+            self.lines[0][i + 1] = given.inputs.at(row)[i]
+        for layer in range(last):
+            self._forward(layer)
+        for k in repeat(sizes[-1], 1):  # the few outputs take a vector each, as in the other layouts
+            self.values[-1][k], self.targets[k] = self.lines[-1][k + 1], given.targets.at(row)[k]
+        self.output_deltas(given.weights.at(0)[0])
+        for k in repeat(sizes[-1], 1):
+            self.backs[-1][k + 1] = self.deltas[-1].at(k * self.width)[0]
+        for layer in reversed(range(last)):
+            self._backward(layer)
+
+    def _spans(self, layer: int) -> Iterator[tuple[Any, int]]:
+        """A row of weights as whole vectors, then ever shorter ones: where each begins, and its width."""
+        columns = self.columns[layer]
+        for part in repeat(columns // self.width, 4):
+            yield part * self.width, self.width
+        for width in (4, 2, 1):
+            if columns % self.width & width:
+                yield columns - columns % (2 * width), width
+
+    def _inputs(self, memories: list[Memory], layer: int, first: Any, width: int) -> Memory:
+        return memories[layer].at(first + (1 - self.loop.biases[layer]), width)
+
+    def _forward(self, layer: int) -> None:
+        count, line = self.loop.sizes[layer + 1], self.lines[layer + 1]
+        for units in self.tiles(count):
+            rests: list[Any] = [-0.0] * len(units)
+            for k in range(len(units)):
+                self.sums[k] = -0.0
+            for first, width in self._spans(layer):
+                values = self._inputs(self.lines, layer, first, width)[0]
+                for k, unit in enumerate(units):
+                    product = values * self.theta.at(self._index(layer, unit, first), width)[0]
+                    if width == self.width:
+                        self.sums[k] += product
+                    else:
+                        rests[k] += product.total()
+            for k, unit in enumerate(units):
+                line[unit + 1] = self.sums[k].total() + rests[k]
+        if layer < len(self.loop.activations):
+            values, slopes = line.at(1, self.width), self.slopes[layer + 1].at(1, self.width)
+            for part in repeat(-(-count // self.width), 4):
+                values[part], slopes[part] = self.loop.activations[layer](values[part])
+
+    def _index(self, layer: int, unit: Any, column: Any) -> Any:
+        return unit * self.columns[layer] + self.offsets[layer] + column
+
+    def _backward(self, layer: int) -> None:
+        """Pass the layer's δ back through each weight, and then move the weight."""
+        if layer:
+            self.fill(self.backs[layer], self.loop.sizes[layer] + 1, 0)
+        for units in self.tiles(self.loop.sizes[layer + 1]):
+            deltas = [self.backs[layer + 1][unit + 1] for unit in units]
+            if layer < len(self.loop.activations):
+                deltas = [d * self.slopes[layer + 1][unit + 1] for d, unit in zip(deltas, units, strict=True)]
+            for first, width in self._spans(layer):
+                values = self._inputs(self.lines, layer, first, width)[0]
+                backs = self._inputs(self.backs, layer, first, width)
+                total = backs[0]
+                for unit, delta in zip(units, deltas, strict=True):
+                    index = self._index(layer, unit, first)
+                    theta = self.theta.at(index, width)
+                    total += theta[0] * delta
+                    theta[0] = self.stepped(
+                        theta[0], values * delta, self.given.penalty.at(index, width=width)
+                    )
+                if layer:
+                    backs[0] = total

@@ -1,7 +1,7 @@
 """The compiled loop of gradient descent. This Python runs at compile time; see codegen/lanes.py.
 
-The lanes of a vector hold samples of one start or, if a step has few samples, one sample each of many
-starts. Backpropagation is the same for both; they differ in how weights are read and gradients kept.
+This is backpropagation on a vector of samples. layouts.py decides where the samples come from, how
+weights are read and how gradients are kept.
 """
 
 import itertools
@@ -47,11 +47,11 @@ class Loop:
     tile: int  # vectors that the registers hold with room to spare
     gathered: bool  # whether `rows` picks the samples
     single: bool  # one sample a step, so that no gradient need be kept
-    gradient_only: bool  # return the gradient in place of θ
+    gradient_only: bool  # leave θ as it is, and put the gradient in the first record
 
 
 def room(sizes: tuple[int, ...], width: int) -> int:
-    """A bound on the workspace that either layout needs."""
+    """A bound on the workspace that any layout needs."""
     parameters = sum((fan_in + 1) * units for fan_in, units in itertools.pairwise(sizes))
     for_units = sum(size + 8 for size in sizes) * (4 * width + 300)  # values, δ, and short rows' gradients
     return 2 * parameters + 2 * width * min(parameters, MOST_ACROSS_STARTS) + for_units
@@ -74,6 +74,7 @@ class Backpropagation:
         self.sums = Memory.on_stack(loop.tile, loop.width)
         self.clock = Memory.on_stack(2, kind=WHOLE)  # the next record, and its step within the chunk
         self.theta: Memory
+        self.start: Lanes
 
     def allocate(self, count: int, width: int) -> Memory:
         """Small buffers go on the stack, where the compiler can turn them into registers."""
@@ -94,8 +95,6 @@ class Backpropagation:
         raise NotImplementedError
 
     def stepped(self, theta: Lanes, gradient: Lanes, penalty: Memory) -> Lanes:
-        if self.loop.gradient_only:
-            return gradient
         if self.loop.penalized:
             gradient += theta * penalty[0]
         return theta - gradient * self.given.rate
@@ -114,14 +113,17 @@ class Backpropagation:
         last = len(self.columns) - 1
         for layer in range(last + 1):
             self._forward(layer)
-        if self.loop.softmax:
-            self._share_out(self.values[-1], self.loop.sizes[-1])
-        for unit in repeat(self.loop.sizes[-1], _FEW_UNITS):
-            self.deltas[last][unit] = self.loop.slope(self.values[-1][unit], self.targets[unit])[0] * weight
+        self.output_deltas(weight)
         for layer in range(last, 0, -1):
             self._backward(layer)
         for layer in range(last + 1):  # last, since `add` may change the weights
             self.outer(layer)
+
+    def output_deltas(self, weight: Lanes) -> None:
+        if self.loop.softmax:
+            self._share_out(self.values[-1], self.loop.sizes[-1])
+        for unit in repeat(self.loop.sizes[-1], _FEW_UNITS):
+            self.deltas[-1][unit] = self.loop.slope(self.values[-1][unit], self.targets[unit])[0] * weight
 
     def _row(self, layer: int, unit: Any) -> Any:
         """The index of a unit's first weight; its bias, if any, is the one before."""
@@ -187,17 +189,19 @@ class Backpropagation:
                 for row, delta in rows:
                     self.add(layer, row + i, delta, value)
 
-    def descend(
-        self, step_once: Callable[[Lanes], None], save: Callable[[Callable[..., Memory]], None]
-    ) -> None:
-        """Take the chunk's steps. `save(place)` copies θ of each start to `place(start)`."""
+    def save(self, place: Callable[..., Memory]) -> None:
+        """Copy θ of each current start to `place(start)`."""
+        for index in repeat(self.size, SHORT_SUM):
+            place(self.start)[index] = self.theta[index]
+
+    def descend(self, step_once: Callable[[Lanes], None]) -> None:
+        """Take the chunk's steps, and record those that are due."""
         given, clock = self.given, self.clock
         clock[0] = given.first // given.every + 1
         clock[1] = clock[0] * given.every - given.first - 1
         for step in repeat(given.steps):
             step_once(step)
             with when(step == clock[1]):
-                save(lambda start: given.records.at(start, clock[0]))
+                self.save(lambda start: given.records.at(start, clock[0]))
                 clock[0] += 1
                 clock[1] += given.every
-        save(given.theta.at)

@@ -22,7 +22,7 @@ MAX_BATCH_NUMBERS = 100_000_000
 
 _STEP_WORK = 20_000  # the fixed cost of a step in NumPy, in parameters × samples
 _WORTH_COMPILING = 1e7  # in the same unit: some tens of milliseconds
-_MOST_COMPILED = 4_000_000  # parameters; more outgrow the cache, and go through BLAS
+_MOST_COMPILED = 1_000_000  # parameters; more outgrow the cache, and go through BLAS
 
 
 def simulate(

@@ -45,6 +45,7 @@ CASES = {
     "few samples": lambda: case([2, 3, 1], "sgm", "binary_cross_entropy", samples=4, starts=37, penalty=0.1),
     "own": lambda: case([2, 5, 1], sp.sin(a), sp.Lambda((y, t), sp.log(sp.cosh(y - t))), "hidden"),
     "long rows": lambda: case([45, 70, 26, 2], "silu", bias=[True, False, True], penalty=0.01),
+    "one start": lambda: case([7, 12, 3], "erf", "softmax_cross_entropy", starts=1, scale=2),
     "shared samples": lambda: case([90, 100, 1], samples=1001, starts=1, penalty=0.01),
 }
 
@@ -73,7 +74,15 @@ def test_processors_with_shorter_registers(width, monkeypatch):
 @needs_numba
 @pytest.mark.parametrize(
     ("name", "batch"),
-    [("penalized", 1), ("deep softmax", 5), ("paper", 45), ("long rows", 3), ("shared samples", 1000)],
+    [
+        ("penalized", 1),
+        ("long rows", 1),
+        ("one start", 1),
+        ("deep softmax", 5),
+        ("paper", 45),
+        ("long rows", 3),
+        ("shared samples", 1000),
+    ],
 )
 def test_backends_and_threads_see_the_same_samples(name, batch):
     problem, starts = CASES[name]()
