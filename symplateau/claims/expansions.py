@@ -43,7 +43,8 @@ class _End:
         return probes.true_rates(self.plateau, self.origin + offset)
 
     def on_manifold(self, step: float) -> list[Array]:
-        return self.rates(*self.kernel("h", *self.slow(step), *self.moments), *self.slow(step))
+        a, b = self.kernel("h", *self.slow(step), *self.moments)
+        return self.rates(a, b, *self.slow(step))
 
     def expansion_error(self, part: int, step: float) -> Array:
         offsets = step * self.ray[self.w], step * self.ray[self.v[0]], *self.slow(step)

@@ -14,7 +14,7 @@ from symplateau.plateau import Plateau, find_plateau
 from symplateau.validation import Array
 
 _DRAWS = 40
-_PRINTED = {
+_PRINTED: dict[Callable[[], Plateau], list[float]] = {
     example1: [0.459, 1.15, 0.0472],
     example2: [0.399, 0.0652, 2.76, -0.044, -0.026, -0.20],
 }
@@ -36,7 +36,7 @@ def _spread(example: Callable[[], Plateau]) -> Array:
 
 
 def _against_paper(example: Callable[[], Plateau]) -> Evidence:
-    distance = np.abs((_numbers(example()) - _PRINTED[example]) / _spread(example)).max()  # type: ignore[index]
+    distance = np.abs((_numbers(example()) - _PRINTED[example]) / _spread(example)).max()
     return Evidence("distance in standard deviations over sets of 1,000 draws", distance, 3)
 
 

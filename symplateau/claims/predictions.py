@@ -105,7 +105,7 @@ def escape(plateau: Plateau) -> Evidence:
         theta, separation = _beside_line(plateau, lam, distance * ray), float(np.linalg.norm(ray))
         ours = plateau.escape_time(theta, separation)
         try:
-            true = full_escape_time(plateau, theta, separation, min(2 * ours, 1e12))
+            true = full_escape_time(plateau, theta, separation, 2 * ours if np.isfinite(ours) else 1e12)
         except ConvergenceError:
             raise AssumptionError("The full flow is too stiff to compare with. Rescale the data.") from None
         errors.append(0.0 if ours == true else abs(ours / true - 1) if np.isfinite(true) else np.inf)

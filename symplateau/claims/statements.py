@@ -60,7 +60,9 @@ def realizable_line(plateau: Plateau) -> Evidence:
     sizes = [np.abs(plateau.H * np.outer(units, units)).max() / probes.loss_unit(plateau)]
     for lam in SHARES:
         states = plateau.problem.passes(plateau.theta(lam), 2)
-        misfit = sum(np.sum(np.square(s.loss.slope) / s.loss.curvature @ s.weights) for s in states)
+        misfit = np.sum(
+            [np.sum(np.asarray(s.loss.slope) ** 2 / s.loss.curvature @ s.weights) for s in states]
+        )
         sizes += [np.sqrt(misfit / probes.loss_unit(plateau)), plateau.classify(lam) != Verdict.MINIMUM]
     return Evidence("largest of the scaled H and the residuals along the line", max(sizes), 1e-10)
 

@@ -1,6 +1,7 @@
 """The time that the flow takes to leave the singular line."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from symplateau.plateau.line import Plateau
 
 _REACH = 0.75  # of a start, in natural units, where 1 moves a pre-activation by 1
+_MAX_EVALUATIONS = 100_000
 _AGREEMENT = 0.05  # between two orders of the expansion
 _MEAN_DEFECT, _WORST_DEFECT = 0.03, 0.3  # of the expanded loss along the path
 
@@ -60,6 +62,11 @@ def _too_far(reason: str) -> AssumptionError:
     )
 
 
+def _weakest(matrix: Array, units: Array) -> float:
+    """A lower bound on the size of the eigenvalues, which holds however badly the matrix is scaled."""
+    return float(np.abs(np.linalg.eigvalsh(matrix * np.outer(units, units))).min() / units.max() ** 2)
+
+
 @dataclass(frozen=True)
 class _Escape:
     """The way out from near `base`, a point of the line. Every state is an offset from it."""
@@ -97,22 +104,30 @@ class _Escape:
     def follow(self, model: NormalForm, start: Array) -> tuple[float, Any]:
         """The time to escape under the model, and the solver's path."""
         plateau, shares, size = self.plateau, self.base[model.outgoing], self.reach(start)
-        slowest = np.linalg.eigvalsh(plateau.minimum.hessian)[0]
+        slowest = _weakest(plateau.minimum.hessian, plateau.minimum.units)
         if not plateau.splitting.exact_fit:
             # At an end the rate is about |H| |u| / v*, and elsewhere it is larger.
-            weakest = np.abs(np.linalg.eigvalsh(plateau.H)).min()
+            weakest = _weakest(plateau.H, self.units[plateau.coordinates.pair[0]])
             slowest = min(slowest, weakest * min(1, size * self.units.min() / abs(plateau.v)))
+
+        # SciPy locates events to an absolute tolerance, so time is counted in the fastest time scale.
+        tick, calls = 1 / np.diag(plateau.minimum.hessian).max(), itertools.count()
+
+        def rates(_: float, state: Array) -> Array:
+            if next(calls) > _MAX_EVALUATIONS:
+                raise ConvergenceError("The reduced flow is too stiff to integrate. Rescale the data.")
+            return tick * model.rates(state, shares)
 
         def jacobian(_: float, state: Array) -> Array:
             # The model is a polynomial, so a complex step differentiates it without cancellation.
-            return model.rates(state + 1e-100j * np.eye(len(state)), shares).imag.T / 1e-100
+            return tick * model.rates(state + 1e-100j * np.eye(len(state)), shares).imag.T / 1e-100
 
         events = [functools.partial(event) for event in (self.escaped, self.strayed, self.trapped)]
         for event in events:
             event.terminal = True  # type: ignore[attr-defined]
         path = solve_ivp(
-            lambda _, state: model.rates(state, shares),
-            (0, 1e6 / slowest),
+            rates,
+            (0, 1e6 / slowest / tick),
             start,
             method="LSODA",
             events=events,
@@ -124,7 +139,7 @@ class _Escape:
             raise ConvergenceError(f"The reduced flow could not be integrated: {path.message}")
         if len(path.t_events[1]):
             raise _too_far("the path leaves the neighbourhood in which the expansion holds")
-        return float(path.t[-1]) if len(path.t_events[0]) else math.inf, path
+        return float(tick * path.t[-1]) if len(path.t_events[0]) else math.inf, path
 
     def check_loss(self, model: NormalForm, path: Any) -> None:
         """Compare with the true loss at a few points; this sees what every order leaves out."""

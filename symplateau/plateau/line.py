@@ -194,7 +194,7 @@ class Plateau:
             rounding = _ROUNDING * sizes * state.weights
             error[:p] += (np.abs(self.coordinates.v_star) @ rounding * np.abs(bend[self.unit]) * x) @ x.T
             error[p:] += (rounding * np.abs(slope[self.unit])) @ x.T
-            misfit += np.sum(np.square(state.loss.slope) @ state.weights)
+            misfit += np.sum(np.asarray(state.loss.slope) ** 2 @ state.weights)
             size += np.sum(sizes**2 @ state.weights)
             convex &= bool(np.all((np.asarray(state.loss.curvature) > 0) | (state.weights == 0)))
         return Splitting(self.H, error[:p], self.M, error[p:], convex and bool(misfit <= _ROUNDING**2 * size))

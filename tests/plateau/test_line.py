@@ -62,7 +62,7 @@ def test_a_faint_H_still_decides():
 
 def test_quasi_monte_carlo_error_leaves_a_verdict_open():
     variables = sp.symbols("x:4")
-    # The noise is independent of the first input, so the exact H is 0 in that direction and its sample is not.
+    # The exact H is 0, because the residual is orthogonal to every x_i x_j; its estimate is not.
     data = spl.Data.gaussian(sp.tanh(variables[0]) + sp.prod(variables[1:]) / 10, variables, samples=4096)
     assert (
         verdicts(spl.find_plateau(spl.Problem(spl.Network([4, 1, 1], bias=False), data), [1, 0, 0, 0, 1]))
