@@ -32,6 +32,8 @@ def _print(expression: sp.Expr) -> str:
         return str(expression)
     if expression.is_number:
         return f"({float(textbook(expression).evalf(40))!r})"
+    if isinstance(expression, sp.ITE):
+        return _print(expression.to_nnf())
     if expression.is_Add or expression.is_Mul:
         return _chain(expression)
     if expression.is_Pow:

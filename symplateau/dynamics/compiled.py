@@ -149,12 +149,14 @@ class CompiledStepper(Stepper):
         network, loss = self.problem.network, self.problem.loss_function
         names = [f"activation{layer}" for layer in range(len(network.activations))]
         sources = [*map(_activation_source, names, network.activations), _slope_source(loss)]
+        wide = self.problem.size > loop.MOST_ACROSS_STARTS
+        accumulators = 8 if lanes.register_width() < 8 else 24 if wide else 16  # of 16 registers, or of 32
         options = {
             "softmax": not loss.separable,
             "penalized": bool(self.problem.penalty.any()),
             "width": self._width,
             "register": lanes.register_width(),
-            "tile": min(8, (16 if lanes.register_width() == 8 else 8) // self._registers),
+            "tile": min(8, accumulators // self._registers),
             "gathered": self.random or self._across_starts,
             "single": self.samples == 1,
             "gradient_only": self.gradient_only,

@@ -69,24 +69,24 @@ class AcrossSamples(Backpropagation):
             for i in repeat(self.loop.sizes[layer]):
                 row[i] = self.values[layer].at(lane)[i * self.width]
         span = self.width // register
-        for part in repeat(pitch // span, 1):
-            self._add_columns(layer, part * span, span)
-        if pitch % span:
-            self._add_columns(layer, pitch - pitch % span, pitch % span)
-
-    def _add_columns(self, layer: int, first: Any, count: int) -> None:
-        """Σ δ xᵀ over the vector's samples, for `count` registers of each row."""
-        pitch, sums = self.pitches[layer], Memory.on_stack(self.loop.tile * count, self.loop.register)
         for units in self.tiles(self.loop.sizes[layer + 1]):
-            cells = list(enumerate(itertools.product(units, range(count))))
+            for part in repeat(pitch // span, 1):
+                self._add_columns(layer, units, part * span, span)
+            if pitch % span:
+                self._add_columns(layer, units, pitch - pitch % span, pitch % span)
+
+    def _add_columns(self, layer: int, units: list[Any], first: Any, count: int) -> None:
+        """Σ δ xᵀ over the vector's samples, for `count` registers of each unit's row."""
+        pitch, sums = self.pitches[layer], Memory.on_stack(len(units) * count, self.loop.register)
+        cells = list(enumerate(itertools.product(units, range(count))))
+        for k, (unit, part) in cells:
+            sums[k] = self.gradients[layer][unit * pitch + first + part]
+        for lane in repeat(self.used):
+            values = [self.rows[layer][lane * pitch + first + part] for part in range(count)]
             for k, (unit, part) in cells:
-                sums[k] = self.gradients[layer][unit * pitch + first + part]
-            for lane in repeat(self.used):
-                values = [self.rows[layer][lane * pitch + first + part] for part in range(count)]
-                for k, (unit, part) in cells:
-                    sums[k] += values[part] * self.deltas[layer].at(lane)[unit * self.width]
-            for k, (unit, part) in cells:
-                self.gradients[layer][unit * pitch + first + part] = sums[k]
+                sums[k] += values[part] * self.deltas[layer].at(lane)[unit * self.width]
+        for k, (unit, part) in cells:
+            self.gradients[layer][unit * pitch + first + part] = sums[k]
 
     def _update_rows(self, layer: int) -> None:
         register, columns, pitch = self.loop.register, self.columns[layer], self.pitches[layer]
@@ -211,9 +211,9 @@ class AcrossUnits(Backpropagation):
             for k, unit in enumerate(units):
                 line[unit + 1] = self.sums[k].total() + rests[k]
         if layer < len(self.loop.activations):
-            values, slopes = line.at(1, self.width), self.slopes[layer + 1].at(1, self.width)
+            outputs, slopes = line.at(1, self.width), self.slopes[layer + 1].at(1, self.width)
             for part in repeat(-(-count // self.width), 4):
-                values[part], slopes[part] = self.loop.activations[layer](values[part])
+                outputs[part], slopes[part] = self.loop.activations[layer](outputs[part])
 
     def _index(self, layer: int, unit: Any, column: Any) -> Any:
         return unit * self.columns[layer] + self.offsets[layer] + column

@@ -14,7 +14,7 @@ from symplateau.errors import LimitError
 from symplateau.model import Data
 from symplateau.validation import Array
 
-_DRAWN_NUMBERS = 32_768  # at a time, so that they stay in the cache
+_DRAWN_NUMBERS = 65_536  # at a time, so that they stay in the cache
 _STEP_OVERHEAD = 2e-3  # of a chunk: what one step of NumPy costs however small it is
 _FIRST_LEG, _LONGEST_LEG = 16, 2048  # steps between two checks of a quadrature
 _GROWTH = 4  # of the weights in one leg, or of the nodes in all, that may be the start of a divergence

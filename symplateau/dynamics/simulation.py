@@ -84,7 +84,8 @@ def _fastest(plain: Stepper, backend: str, pool: Executor) -> Stepper:
     suits = work >= _WORTH_COMPILING and plain.problem.size <= _MOST_COMPILED
     if backend == "numpy" or (backend == "auto" and not (suits and find_spec("numba"))):
         return plain
-    require("numba", "fast")
+    if require("numba", "fast").config.DISABLE_JIT:  # the loop has no form that Python could run
+        return plain
     from symplateau.codegen.lane_printer import UnprintableError
     from symplateau.dynamics.compiled import compiled_stepper
 

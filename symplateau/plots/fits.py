@@ -55,7 +55,9 @@ def _axes(data: Data, ax: Any) -> Any:
         ax.set(xlabel="$x$", ylabel="output")
         return ax
     ax = style.axes(ax, "3d")
-    ax.set(xlabel="$x_1$", ylabel="$x_2$", zlabel="output")
+    ax.set(xlabel="$x_1$", ylabel="$x_2$")
+    ax.zaxis.set_rotate_label(False)
+    ax.set_zlabel("output", rotation=90)
     ax.view_init(elev=24, azim=-128)
     ax.set_box_aspect(None, zoom=0.88)  # or the label of the third axis is cut off
     ax.locator_params(nbins=5)

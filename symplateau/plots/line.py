@@ -42,7 +42,7 @@ def singular_line(plateau: Plateau, ax: Any = None, *, span: Any = (-1.0, 2.0)) 
     ax.set_yticks(ticks, [f"{tick:g}".replace("-", "−") for tick in ticks])
     ax.set_yticks([], minor=True)
     ax.set(xlabel=r"$\lambda = v_1/v^*$", ylabel=r"eigenvalues of $\tilde A_\lambda$", xlim=(low, high))
-    style.legend(ax, loc="lower center")
+    style.legend_above(ax)
     return ax
 
 

@@ -39,7 +39,9 @@ def coordinates(plateau: Plateau, run: Run, axes: Any = None, *, steps: int | No
     if np.size(axes) != 4:
         raise InputError("`axes` must be four Matplotlib axes, for w, v, u and z.")
     levels: Any = plateau.w, [plateau.v], np.zeros_like(plateau.w), [_end(plateau, paths.z) * plateau.v]
-    for ax, name, values, level in zip(map(style.axes, np.ravel(axes)), "wvuz", paths, levels, strict=False):
+    for ax, name, values, level in zip(
+        map(style.axes, np.ravel(axes)), "wvuz", paths[:4], levels, strict=False
+    ):
         values = values[:, shown]
         if values.shape[-1] == 2:
             _draw(ax, values[..., 0], values[..., 1], paths.fates, dots=True)
@@ -161,13 +163,5 @@ def _finish(ax: Any, plateau: Plateau, center: float) -> Any:
         ax.plot([low, high], [0, 0], color=color, linewidth=2.2, solid_capstyle="butt")
     ax.plot(center, 0, "o", color="black", markerfacecolor="white", markersize=5, zorder=5)
     ax.set(xlabel="$z$", xlim=(left, right))
-    style.legend(
-        ax,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=3,
-        borderaxespad=0,
-        columnspacing=1.2,
-        handlelength=1.4,
-    )
+    style.legend_above(ax)
     return ax

@@ -38,3 +38,9 @@ def legend(owner: Any, **options: Any) -> None:
     box = owner.legend(unique.values(), unique, fontsize="small", framealpha=0.9, edgecolor="none", **options)
     for line in box.get_lines():
         line.set(alpha=1, linewidth=max(line.get_linewidth(), 1.2))
+
+
+def legend_above(ax: Any) -> None:
+    """In one row over the axes, where it hides no curve."""
+    spacing = {"borderaxespad": 0, "columnspacing": 1.0, "handlelength": 1.2, "handletextpad": 0.5}
+    legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, **spacing)

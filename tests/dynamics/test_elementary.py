@@ -24,6 +24,7 @@ OWN = [
     a * sp.tanh(sp.log(1 + sp.exp(a))),
     sp.Piecewise((a, a > 0), (sp.exp(a) - 1, True)),
     sp.Max(a / 10, a),
+    sp.Min(sp.Max(a, 0), 6),
     sp.Piecewise((a, (a > -1) & (a < 1)), (0, True)),
     sp.asinh(a) + (1 + a**2) ** sp.Rational(1, 3),
     sp.log(sp.cosh(a)) + sp.tanh(3 * a + 1) * sp.tanh(2),
