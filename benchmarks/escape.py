@@ -130,29 +130,23 @@ def recover(strategy, problem, theta, target, seed):
 
 def summary(costs):
     median = np.median(costs)
-    return f"{median:,.0f}" if median < math.inf else "–", f"({np.isfinite(costs).mean():.0%})"
+    return (f"{median:,.0f}" if median < math.inf else "–") + f" ({np.isfinite(costs).mean():.0%})"
 
 
 def compare(seeds):
-    header("Task", "First status", "Stalls", *STRATEGIES, "Diagnosing", "Escape / best of the usual")
+    header("Task", "Stalls", *STRATEGIES, "Diagnosing", "Ratio")
     for name, task in STALLING.items():
-        statuses, results = [], []
+        results = []
         for seed in seeds:
             problem, target = task(seed)
             theta, _, outcome = adam(problem, problem.network.initialize(seed), target, BUDGET)
             if outcome == "stall":
-                statuses.append(spl.diagnose(problem, theta).status)
                 results.append([recover(s, problem, theta, target, seed) for s in STRATEGIES.values()])
-        for label, kept in (
-            ("any", np.ones(len(results), bool)),
-            ("stalled", np.array(statuses) == "stalled"),
-        ):
-            if kept.any():
-                costs, own = np.array(results)[kept].T
-                medians = np.median(costs, axis=1)
-                ratio = medians[0] / medians[1:-1].min() if medians[1:-1].min() < math.inf else math.nan
-                cells = (" ".join(summary(each)) for each in costs)
-                row(name, label, kept.sum(), *cells, f"{np.median(own[0]):.0f}", f"{ratio:.2f}")
+        if results:
+            costs, own = np.array(results).T
+            ours, *usual, _ = np.median(costs, axis=1).tolist()
+            ratio = f"{ours / min(usual):.2f}" if max(ours, min(usual)) < math.inf else "–"
+            row(name, len(results), *map(summary, costs), f"{np.median(own[0]):.0f}", ratio)
 
 
 def false_alarms(seeds):

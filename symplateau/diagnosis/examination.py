@@ -144,8 +144,12 @@ class _Examination:
         may_be_held = self.shrunk and self.wide.penalty.any()  # a penalty can make such a point nondegenerate
         if may_be_held and polish(self.wide, self.route.theta, levels, patient=False).minimum:
             return Status.MINIMUM
-        running_off = (Kind.CHANNEL, Kind.SATURATED)
-        return Status.STALLED if any(finding.kind in running_off for finding in self.findings) else None
+        kinds = {finding.kind for finding in self.findings}
+        if Kind.CHANNEL in kinds:
+            return Status.STALLED
+        if Kind.SATURATED in kinds:  # common in healthy networks too, while their descent goes on
+            return Status.UNDETERMINED if polished.late_gain else Status.STALLED
+        return None
 
     def _status_by_curvature(self) -> Status:
         self.route.follow_curvature()
