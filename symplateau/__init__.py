@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "claims": "verify",
     "curvature": "Adaptive Jacobi extreme_eigenpairs girard power_method spectral_density",
-    "diagnosis": "diagnose",
+    "diagnosis": "NoEscapeError diagnose",
     "dynamics.flows": "flow",
     "dynamics.minimizers": "minimize",
     "dynamics.simulation": "simulate",
@@ -37,7 +37,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
         power_method,
         spectral_density,
     )
-    from symplateau.diagnosis import diagnose
+    from symplateau.diagnosis import NoEscapeError, diagnose
     from symplateau.dynamics.flows import flow
     from symplateau.dynamics.minimizers import minimize
     from symplateau.dynamics.simulation import simulate
