@@ -164,9 +164,19 @@ def _leave_alone(module: Any) -> Any:
     return note
 
 
-def when(condition: Lanes) -> Any:
-    """A context whose code runs only if the scalar condition holds, which is expected to be rare."""
-    return builder.get().if_then(condition.value, likely=False)
+def when(condition: Lanes, likely: bool | None = False) -> Any:
+    """A context whose code runs only if the scalar condition holds, which by default is rare."""
+    return builder.get().if_then(condition.value, likely=likely)
+
+
+def totals(vectors: list[Lanes]) -> list[Lanes]:
+    """The sum of each vector's lanes. A power of two of them share their shuffles."""
+    llvm, width, values = builder.get(), vectors[0].width, [vector.value for vector in vectors]
+    halves = [ir.Constant(ir.VectorType(ir.IntType(32), width), list(range(i, 2 * width, 2))) for i in (0, 1)]
+    for _ in range(width.bit_length() - 1):
+        pairs = zip(values[::2], values[1::2] or values, strict=True)
+        values = [llvm.fadd(*(llvm.shuffle_vector(a, b, half) for half in halves)) for a, b in pairs]
+    return [Lanes(llvm.extract_element(values[0], WHOLE(j))) for j in range(len(vectors))]
 
 
 class Memory:
@@ -182,6 +192,10 @@ class Memory:
             pointer = builder.get().alloca(ir.ArrayType(item, count))
         pointer.align = 64
         return Memory(builder.get().bitcast(pointer, kind.as_pointer()), kind, width)
+
+    @staticmethod
+    def at_address(address: Lanes, width: int = 0) -> "Memory":
+        return Memory(builder.get().inttoptr(address.value, REAL.as_pointer()), REAL, width)
 
     def at(self, offset: Any, width: int = 0) -> "Memory":
         """The memory `offset` numbers further on."""

@@ -14,6 +14,7 @@ import numba
 import numpy as np
 
 from symplateau import kernels
+from symplateau.codegen import lanes
 from symplateau.codegen.jit import fingerprint, load_cached
 from symplateau.model.backprop import BLOCK_UNIT, Pass
 from symplateau.model.fused import tiles
@@ -163,7 +164,7 @@ def _compiled() -> Callable[..., None]:
         Path(__file__).with_name("loops.py").read_text(encoding="utf-8"),
         _scalar_source(kernels.r_units),
         _scalar_source(kernels.r_deltas),
-        f"# tiles {fingerprint(tiles)}\n",
+        f"# tiles {fingerprint(tiles, lanes)}\n",
     ]
     return load_cached("\n\n".join(parts)).add_products
 
