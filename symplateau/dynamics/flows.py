@@ -1,5 +1,7 @@
 """The gradient flow (1.5) and reduced systems, by a stiff solver."""
 
+import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -133,7 +135,7 @@ class _Solver:
         count = len(solution.t)
         out[:count] = np.reshape(solution.y, (len(start), count)).T
         out[self.times == 0] = start
-        times = list(solution.t_events or [])
+        times = solution.t_events
         states = [found.reshape(-1, len(start)) for found in solution.y_events or []]
         if solution.status == 1:
             end, last = max((found[-1], index) for index, found in enumerate(times) if len(found))
@@ -174,10 +176,22 @@ class _Solver:
                 )
             return guarded(system.rate, time, state)
 
+        # SciPy locates events to an absolute tolerance, so a short run counts time in a unit of its own.
+        tick = 2.0 ** min(0, math.frexp(end)[1])
+
+        def in_ticks(function: Callable[..., Any], factor: float) -> Any:
+            def scaled(time: float, state: Array) -> Any:
+                return factor * function(tick * time, state)
+
+            vars(scaled).update({name: getattr(function, name, 0) for name in ("terminal", "direction")})
+            return scaled
+
         jacobian = system.jacobian
-        options = {"jac": lambda time, state: guarded(jacobian, time, state)} if jacobian else {}
-        atol = self.rtol * _FLOOR * self._sizes(start)
-        return solve_ivp(
-            rate, (0, end), start, system.method, self.times[self.times <= end],
-            events=self.events or None, rtol=self.rtol, atol=atol, **options,
+        options = {"jac": in_ticks(functools.partial(guarded, jacobian), tick)} if jacobian else {}
+        solution = solve_ivp(
+            in_ticks(rate, tick), (0, end / tick), start, system.method, self.times[self.times <= end] / tick,
+            events=[in_ticks(event, 1) for event in self.events] or None,
+            rtol=self.rtol, atol=self.rtol * _FLOOR * self._sizes(start), **options,
         )  # fmt: skip
+        solution.t_events = [tick * found for found in solution.t_events or []]
+        return solution

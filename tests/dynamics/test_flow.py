@@ -112,3 +112,11 @@ def test_refusals():
         spl.flow(problem, start, 1, records=10**10)
     with pytest.raises(spl.ConvergenceError, match="evaluations"):
         spl.flow(problem, start, 1e4, max_evaluations=10)
+
+
+def test_events_are_located_on_any_time_scale():
+    def halved(time, state):
+        return state[0] - 0.5
+
+    run = spl.flow(lambda state: -1e20 * state, [1.0], 1e-19, events=halved)
+    assert abs(run.event_time[0] * 1e20 / np.log(2) - 1) < 1e-8
