@@ -16,7 +16,7 @@ from symplateau.diagnosis.findings import Finding, Kind
 from symplateau.diagnosis.levels import Levels
 from symplateau.diagnosis.metering import Meter, Metered
 from symplateau.diagnosis.moves import Escape
-from symplateau.diagnosis.polish import descend_further, polish
+from symplateau.diagnosis.polish import Polished, descend_further, polish
 from symplateau.diagnosis.report import Report, Status
 from symplateau.diagnosis.verdicts import judge
 from symplateau.model import Problem
@@ -29,7 +29,8 @@ _LOOSE = (Tolerance(0.15, 0.02), Tolerance(0.04, 3e-3))
 _TIGHT = (Tolerance(0.01, 5e-4), Tolerance(1e-5, 1e-7), Tolerance(-1, -1))
 _AS_GOOD = 0.01  # of the loss above its floor: what the smaller network may lose
 _CLEAR_SADDLE = 1e-3  # likewise: the gain along negative curvature
-_FITTED, _EXACT = 1e-5, 1e-12  # of the loss of a constant output
+_WORTH_TRAINING = 0.01  # likewise: the gain of a descent that goes a long way
+_FITTED, _EXACT = 1e-5, 1e-12  # of the loss of the best constant output
 
 _NOTES = {
     Kind.SILENT: "The unit adds next to nothing to the next layer.",
@@ -95,11 +96,15 @@ class _Examination:
         self.exact = self.polished.loss - levels.floor <= _EXACT * levels.span
 
     @functools.cached_property
+    def lowest(self) -> Polished:
+        """Where the moves start: the critical point, or else the end of a longer descent."""
+        if self.polished.near:
+            return self.polished
+        return descend_further(self.collapse.narrow, self.polished.theta, self.levels)
+
+    @functools.cached_property
     def route(self) -> Route:
-        polished = self.polished
-        if not polished.near:
-            polished = descend_further(self.collapse.narrow, polished.theta, self.levels)
-        route = Route(self.collapse, polished.theta, self.levels)
+        route = Route(self.collapse, self.lowest.theta, self.levels)
         if not self.exact and math.isfinite(route.loss):
             route.use_spare_units(self.rng)
         return route
@@ -164,11 +169,20 @@ class _Examination:
                 for found in findings
             ]
 
-        @np.errstate(all="ignore")
-        def plan() -> Escape | None:
-            # Settling into a critical point is no escape from it.
-            settles = status not in (Status.UNCONVERGED, Status.FITTED) and not self.route.steps
-            return self.route.escape() if self.route.descends and not settles else None
-
         gain = max(self.levels.loss - self.polished.loss, 0.0)
+        # Where noise makes up most of the loss, a small share of it can be most of what is left to learn.
+        is_on_its_way = self.polished.far and gain > _WORTH_TRAINING * self.levels.excess
+        if status in (Status.MINIMUM, Status.UNDETERMINED) and is_on_its_way:
+            status = Status.UNCONVERGED
+        plan = functools.partial(self._plan, status)
         return Report(status, findings, self.levels.loss, gain, self.wide.meter.cost, self.wide.smooth, plan)
+
+    @np.errstate(all="ignore")
+    def _plan(self, status: Status) -> Escape | None:
+        route, at_rest = self.route, self.lowest.near or not self.lowest.late_gain
+        has_no_move = status in (Status.STALLED, Status.UNCONVERGED) and not route.steps
+        if at_rest and (has_no_move or status == Status.UNDETERMINED) and not self.wide.has_spent(stages=3):
+            route.replace_a_unit(self.rng)
+        # Settling into a critical point is no escape from it.
+        settles = status not in (Status.UNCONVERGED, Status.FITTED) and not route.steps
+        return route.escape() if route.descends and not settles else None

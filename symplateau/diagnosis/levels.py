@@ -1,5 +1,6 @@
 """How low a loss could be, so that a gain can be called large or small whatever the units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from symplateau.model import Loss, Problem
 from symplateau.validation import EPS, Array
 
 _SEARCH_STEPS = 120
+_CONSTANT_TARGETS = 1e-14
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Levels:
     loss: float
     penalty: float  # its part of `loss`
     floor: float  # with the best output for each sample by itself
-    span: float  # from the floor to the loss of a constant output
+    span: float  # from the floor to the loss of the best constant output; of zero, if that one fits
 
     @staticmethod
     @np.errstate(all="ignore")
@@ -25,10 +27,12 @@ class Levels:
         weights, targets = problem.scale * data.weights, data.targets.T
         loss = problem.loss(theta)
         outputs = np.hstack([state.outputs for state in problem.passes(theta, 0)])
-        mean = np.broadcast_to((outputs @ data.weights)[:, None], outputs.shape)
         floor = float(_least(function, outputs, targets) @ weights)
-        constant = float(function.evaluate(mean, targets, 0).value @ weights)
-        return Levels(loss, float(problem.penalty * theta @ theta / 2), floor, max(constant - floor, 0.0))
+        span = problem.scale * _least_constant(function, targets, data.weights) - floor
+        at_zero = float(function.evaluate(np.zeros_like(outputs), targets, 0).value @ weights) - floor
+        if not span > _CONSTANT_TARGETS * at_zero:
+            span = at_zero if np.isfinite(at_zero) else 0.0
+        return Levels(loss, float(problem.penalty * theta @ theta / 2), floor, max(span, 0.0))
 
     @property
     def excess(self) -> float:
@@ -43,15 +47,35 @@ class Levels:
 
 
 def _least(loss: Loss, outputs: Array, targets: Array) -> Array:
-    """Each sample's least loss. A search that doubles a good step and turns a bad one serves any loss."""
+    """Each sample's least loss."""
     if not loss.separable:
         return entr(targets).sum(axis=0)
     if loss.source == "squared":
         return np.zeros(targets.shape[1])
-    (best,), step = loss.jet(outputs, targets, 0), np.full(outputs.shape, np.abs(outputs).max() or 1.0)
+    return _search(lambda trial: loss.jet(trial, targets, 0)[0], outputs).sum(axis=0)
+
+
+def _least_constant(loss: Loss, targets: Array, weights: Array) -> float:
+    """The least mean loss of an output that ignores the input."""
+    means = (targets @ weights)[:, None]
+    if not loss.separable:
+        return float(entr(means).sum())
+
+    def mean_loss(trial: Array) -> Array:
+        return (loss.jet(np.broadcast_to(trial, targets.shape), targets, 0)[0] @ weights)[:, None]
+
+    if loss.source == "squared":
+        return float(mean_loss(means).sum())
+    # The built-in losses read an output as a logarithm, for which the targets' mean is a poor start.
+    return float(_search(mean_loss, np.zeros_like(means) if isinstance(loss.source, str) else means).sum())
+
+
+def _search(function: Callable[[Array], Array], points: Array) -> Array:
+    """The least value of each entry. Doubling a good step and turning a bad one serves any loss."""
+    best, step = function(points), np.full(points.shape, np.abs(points).max() or 1.0)
     for _ in range(_SEARCH_STEPS):
-        (values,) = loss.jet(outputs + step, targets, 0)
+        values = function(points + step)
         better = values < best
-        outputs, best = np.where(better, outputs + step, outputs), np.where(better, values, best)
+        points, best = np.where(better, points + step, points), np.where(better, values, best)
         step *= np.where(better, 2, -0.5)
-    return best.sum(axis=0)
+    return best

@@ -18,23 +18,24 @@ _AGREEMENT = 0.25  # the least share of its predicted gain that a step must deli
 _HALVINGS = 14
 _CANDIDATES = 32
 _MAX_REGRESSORS = 256
+_RIDGE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class Escape:
     """`theta`, with its `loss`. Polishing lowered the loss by `polish_gain`, and then `moves` did.
 
-    `predicted_gain` and `measured_gain` are those of the moves. `cost` is in gradient evaluations, and
-    includes the diagnosis.
+    `predicted_gain` and `measured_gain` are those of the moves; there is no prediction if a unit was
+    replaced. `cost` is in gradient evaluations, and includes the diagnosis.
     """
 
     theta: Array = field(repr=False)
     loss: float
-    moves: tuple[str, ...] = ()
-    predicted_gain: float = 0.0
-    measured_gain: float = 0.0
-    polish_gain: float = 0.0
-    cost: float = 0.0
+    moves: tuple[str, ...]
+    predicted_gain: float | None
+    measured_gain: float
+    polish_gain: float
+    cost: float
 
 
 class Path(NamedTuple):
@@ -51,7 +52,7 @@ class Step(NamedTuple):
     name: str
     theta: Array
     loss: float
-    predicted: float
+    predicted: float | None
 
 
 def best_step(
@@ -120,6 +121,26 @@ def revivals(
     yield Path(name, origin, direction, pull * size / spreads[best], 1)
 
 
+def removals(problem: Metered, theta: Array) -> Iterator[tuple[int, int, Array]]:
+    """A layer, a unit, and θ with that unit's work left to the others; the least missed unit first."""
+    network, matrices = problem.network, problem.network.unpack(theta)
+    inverses, losses = {}, {}
+    for layer, bias in enumerate(network.biases[1:]):
+        if network.sizes[layer + 1] > _MAX_REGRESSORS:
+            continue
+        moments, following = _moments(problem, theta, layer + 1), matrices[layer + 1]
+        inverses[layer] = np.linalg.inv(_ridged(moments))
+        # 1 / inverse[j, j] is the mean square of what a regression on the other columns leaves of column j.
+        missed = np.sum(following**2, axis=0) / np.diag(inverses[layer])
+        total = np.sum(following @ moments * following) or 1.0
+        losses |= {(layer, unit): share for unit, share in enumerate(missed[bias:] / total)}
+    for layer, unit in sorted(losses, key=losses.__getitem__):
+        without, column = theta.copy(), network.biases[layer + 1] + unit
+        following, row = network.unpack(without)[layer + 1], inverses[layer][column]
+        following -= np.outer(following[:, column], row / row[column])
+        yield layer, unit, without
+
+
 def downward_curves(problem: Metered, theta: Array) -> Iterator[Path]:
     """Both ways along the lowest eigenvector of the Hessian in natural units, as far as it is known."""
     units, hessian = natural_units(problem, theta), problem.hessian_operator(theta, compiled=False)
@@ -135,14 +156,25 @@ def downward_curves(problem: Metered, theta: Array) -> Iterator[Path]:
         yield Path("follow the Hessian's lowest eigenvector", theta, sign * direction, rate, 2)
 
 
+def _moments(problem: Metered, theta: Array, layer: int) -> Array:
+    """E[x xᵀ] of a layer's inputs."""
+    terms = ((s.inputs[layer] * s.weights) @ s.inputs[layer].T for s in problem.passes(theta, 0))
+    return sum(terms, np.zeros(())) / problem.scale
+
+
+def _ridged(moments: Array) -> Array:
+    """A ridge keeps a regression's weights moderate where one column is nearly a sum of the others."""
+    return moments + np.diag(_RIDGE * np.diag(moments) + np.finfo(float).tiny ** 0.5)
+
+
 def _whitening(problem: Metered, theta: Array, layer: int) -> Array:
     """Columns u that change a unit's sum u·x by 1 in the mean square, and are uncorrelated."""
-    moments = sum((s.inputs[layer] * s.weights) @ s.inputs[layer].T for s in problem.passes(theta, 0))
+    moments = _moments(problem, theta, layer)
     sizes = np.sqrt(np.diag(moments))
     sizes = np.where(sizes > 0, sizes, 1.0)
     values, vectors = np.linalg.eigh(moments / np.outer(sizes, sizes))
     kept = values > 1e-10 * values[-1]
-    return vectors[:, kept] / np.sqrt(values[kept] / problem.scale) / sizes[:, None]
+    return vectors[:, kept] / np.sqrt(values[kept]) / sizes[:, None]
 
 
 def _candidates(problem: Metered, theta: Array, layer: int, rng: np.random.Generator) -> Array:
@@ -176,9 +208,7 @@ def _novelty(
         moments = moments + features * (state.weights / problem.scale) @ features.T
         pulls = pulls + state.deltas[layer + 1] @ features.T
     problem.meter.cost += math.ceil(_CANDIDATES / network.sizes[layer + 1])
-    # A ridge keeps the weights moderate where a candidate is nearly a sum of the others.
-    moments += np.diag(1e-3 * np.diag(moments) + np.finfo(float).tiny ** 0.5)
-    fits = np.zeros((columns, len(candidates)))
+    moments, fits = _ridged(moments), np.zeros((columns, len(candidates)))
     fits[others] = np.linalg.solve(moments[:count, :count], moments[:count, count:])
     spreads = np.sqrt(np.diag(moments[count:, count:] - moments[count:, :count] @ fits[others]))
     return pulls[:, count:] - pulls[:, :count] @ fits[others], fits, spreads

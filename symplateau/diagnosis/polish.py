@@ -1,6 +1,7 @@
 """Go from where training stopped to the critical point nearby, if there is one."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ from symplateau.validation import Array
 _SMALL_GAIN, _SMALL_LATE_GAIN = 0.1, 0.005  # of the loss above its floor
 _SHORT_WAY = 0.1  # in natural units
 _MEMORY = 30
+_CLEARED = 0.01  # of the loss above its floor: a descent that leaves less is off the plateau
+_WINDOWS, _PROGRESS = 10, 0.02  # a descent has levelled off when a tenth of its budget gains under 2%
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Polished:
     theta: Array
     loss: float
     near: bool  # whether the start is near a critical point
+    far: bool  # whether some weight moved a long way
     late_gain: float  # over the second half of a descent that did not settle; otherwise 0
     doubt: Array  # a displacement as large as the error of theta
     minimum: Minimum | None = None  # if it is a proven, nondegenerate one
@@ -35,11 +39,16 @@ def polish(problem: Metered, start: Array, levels: Levels, patient: bool) -> Pol
     If `patient`, a large fall over a short way counts as near too.
     """
     enough = levels.loss - _SMALL_GAIN * levels.excess - levels.noise
-    polished = _Descent(problem, start, levels, enough, _SHORT_WAY if patient else 0.0).run()
+
+    def is_gone(descent: _Descent) -> bool:
+        return descent.least < enough and (descent.is_far or not patient)
+
+    polished = _Descent(problem, start, levels, is_gone).run()
     if polished.near and problem.smooth and problem.affords_hessian:
         with contextlib.suppress(AssumptionError, ConvergenceError, NonFiniteError, LimitError):
             minimum = certify(*_without_gauge(problem, polished.theta, levels), start)
-            return Polished(minimum.theta, problem.loss(minimum.theta), True, 0.0, minimum.doubt, minimum)
+            loss = problem.loss(minimum.theta)
+            return Polished(minimum.theta, loss, True, polished.far, 0.0, minimum.doubt, minimum)
     return polished
 
 
@@ -56,21 +65,33 @@ def _without_gauge(problem: Metered, theta: Array, levels: Levels) -> tuple[Mete
     return Metered(problem, problem.meter, network, penalty), theta
 
 
+def has_cleared(loss: float, levels: Levels) -> bool:
+    """Whether `loss` is so far below the user's that training can take over."""
+    return loss - levels.floor <= _CLEARED * levels.excess
+
+
 def descend_further(problem: Metered, start: Array, levels: Levels) -> Polished:
-    """Descend until the loss settles or the budget is spent."""
-    return _Descent(problem, start, levels, -np.inf, 0.0).run()
+    """Descend until the loss levels off or has cleared the plateau, or the budget is spent."""
+    window = max(_MEMORY, problem.budget // _WINDOWS)
+
+    def is_done(descent: _Descent) -> bool:
+        left, record = descent.least - levels.floor, descent.record
+        is_level = len(record) > window and record[-window] - descent.least < _PROGRESS * left
+        return is_level or has_cleared(descent.least, levels)
+
+    return _Descent(problem, start, levels, is_done).run()
 
 
 class _Descent:
-    """L-BFGS in natural units: its steps cost a third of those of `minimize`.
+    """L-BFGS in natural units: its steps cost a third of those of `minimize`. It ends early if `stops`."""
 
-    It gives up once the loss is below `enough`, further than `reach` from the start.
-    """
-
-    def __init__(self, problem: Metered, start: Array, levels: Levels, enough: float, reach: float) -> None:
-        self.problem, self.start, self.levels, self.enough, self.reach = problem, start, levels, enough, reach
+    def __init__(
+        self, problem: Metered, start: Array, levels: Levels, stops: Callable[["_Descent"], bool]
+    ) -> None:
+        self.problem, self.start, self.levels, self.stops = problem, start, levels, stops
         self.units = natural_units(problem, start)
-        self.best, self.least, self.evaluations = np.zeros(problem.size), np.inf, 0
+        self.best, self.least = np.zeros(problem.size), np.inf
+        self.record: list[float] = []  # the least loss before each evaluation
         self.halfway = self.best, self.least
 
     def run(self) -> Polished:
@@ -78,29 +99,30 @@ class _Descent:
         scipy.optimize.minimize(
             self._objective, self.best, jac=True, method="L-BFGS-B", callback=self._watch, options=options
         )
-        settled = self.evaluations < self.problem.budget
+        settled = len(self.record) < self.problem.budget
         earlier, higher = (self.best, self.least) if settled else self.halfway
         late_gain = higher - self.least
-        near = not self._gone() and late_gain <= _SMALL_LATE_GAIN * self.levels.excess
+        near = not self.stops(self) and late_gain <= _SMALL_LATE_GAIN * self.levels.excess
         theta, doubt = self.start + self.units * self.best, self.units * (self.best - earlier)
-        return Polished(theta, self.least, bool(near), late_gain, doubt)
+        return Polished(theta, self.least, bool(near), self.is_far, late_gain, doubt)
 
-    def _gone(self) -> bool:
-        return bool(self.least < self.enough and np.abs(self.best).max() > self.reach)
+    @property
+    def is_far(self) -> bool:
+        return bool(np.abs(self.best).max() > _SHORT_WAY)
 
     def _objective(self, y: Array) -> tuple[float, Array]:
-        self.evaluations += 1
+        self.record.append(self.least)
         try:
             loss, gradient = self.problem.loss_and_gradient(self.start + self.units * y)
         except (NonFiniteError, LimitError):
             return 1e10, np.zeros_like(y)
         if loss < self.least:
             self.best, self.least = y.copy(), loss
-        if 2 * self.evaluations <= self.problem.budget:
+        if 2 * len(self.record) <= self.problem.budget:
             self.halfway = self.best, self.least
         size = self.levels.excess + self.levels.noise or 1.0
         return (loss - self.levels.floor) / size, gradient * self.units / size
 
     def _watch(self, intermediate_result: Any) -> None:
-        if self._gone():
+        if self.stops(self):
             raise StopIteration

@@ -5,7 +5,7 @@ import functools
 import html
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from symplateau.diagnosis.findings import Finding
@@ -41,7 +41,7 @@ _KINK = (
 
 
 class NoEscapeError(AssumptionError):
-    """No move that the diagnosis knows lowers the loss."""
+    """No move that the diagnosis knows does better than descent."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,17 +57,17 @@ class Report:
     descent_gain: float
     cost: float
     smooth: bool
-    _plan: Callable[[], Escape | None] = field(repr=False)
+    _plan: Callable[[], Escape | None]
 
     @functools.cached_property
     def move(self) -> Escape | None:
-        """What `escape` does, with its predicted and measured gain; None if nothing lowers the loss."""
+        """What `escape` does, with its predicted and measured gain; None if there is no move."""
         return self._plan()
 
     def escape(self) -> Array:
         """A θ of the same network with a lower loss. Raises NoEscapeError if there is no such move."""
         if self.move is None:
-            raise NoEscapeError(f"There is no move that lowers the loss. {_SUMMARIES[self.status]}")
+            raise NoEscapeError(f"There is no move that does better than descent. {_SUMMARIES[self.status]}")
         return self.move.theta.copy()
 
     def to_dict(self) -> dict[str, Any]:
@@ -110,15 +110,14 @@ class Report:
         hidden, move = len(self.findings) - _SHOWN, self.move
         lines = [f"And {hidden} more in `findings`."] * (hidden > 0)
         if move is None:
-            return [*lines, "There is no move that lowers the loss."]
+            return [*lines, "There is no move that does better than that descent."]
         if not move.moves:
             return [*lines, f"escape() only descends, to a loss of {move.loss:.6g}."]
-        more = f", and make {len(move.moves) - 1} more such moves" * (len(move.moves) > 1)
-        return [
-            *lines,
-            f"escape() will {move.moves[0]}{more}: predicted gain {move.predicted_gain:.2g}, measured "
-            f"{move.measured_gain:.2g}, to a loss of {move.loss:.6g}.",
-        ]
+        more = f", the first of {len(move.moves)} moves" * (len(move.moves) > 1)
+        gain = f"measured gain {move.measured_gain:.2g}"
+        if move.predicted_gain is not None:
+            gain = f"predicted gain {move.predicted_gain:.2g}, measured {move.measured_gain:.2g}"
+        return [*lines, f"escape() will {move.moves[0]}{more}: {gain}, to a loss of {move.loss:.6g}."]
 
 
 def _cells(finding: Finding) -> tuple[str, str, str, str, str]:

@@ -118,3 +118,11 @@ def test_frames_sparse_matrices_and_bad_input():
 def test_the_libraries_load_only_when_used():
     code = "import sys, symplateau as s; s.from_torch; assert not {'torch', 'sklearn'} & {*sys.modules}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_ragged_labels_and_weights_that_would_overflow():
+    mlp = MLPClassifier(2, max_iter=1).fit(X.astype(np.float32), X[:, 0] > 0)
+    with pytest.raises(spl.InputError, match="every row"):
+        spl.from_sklearn(mlp, X[:2], [[1], [1, 0]])
+    with pytest.raises(spl.InputError, match="too large"):
+        spl.to_sklearn(mlp, np.full(11, 1e300))

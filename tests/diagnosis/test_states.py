@@ -11,6 +11,8 @@ import symplateau as spl
 from symplateau import examples
 from symplateau.diagnosis import NoEscapeError
 from symplateau.diagnosis.levels import Levels
+from symplateau.diagnosis.metering import Meter, Metered
+from symplateau.diagnosis.moves import removals
 
 
 def with_extra_unit(incoming, outgoing, activation="tanh"):
@@ -75,6 +77,54 @@ def test_a_saturated_unit():
     assert (report.status, found.units, found.lam, found.H) == ("stalled", (2,), None, None)
     assert report.descent_gain < 1e-12
     assert_escapes(problem, theta, report)
+
+
+def test_a_saturated_unit_in_use_is_replaced():
+    data = spl.Data([[-1, -1], [-1, 1], [1, -1], [1, 1]], [1, 0, 0, 1])
+    problem = spl.Problem(spl.Network([2, 2, 1], "logistic"), data, "binary_cross_entropy")
+    theta = [5.22, -5.24, 3.54, 5.26, -4.71, -3.4, -0.06, 4.88, -4.82]  # where Adam stalls, at ln(2)/2
+    report = spl.diagnose(problem, theta)
+    assert report.status == "stalled" and {finding.kind for finding in report.findings} == {"saturated"}
+    assert problem.loss(report.escape()) == report.move.loss < 0.02
+    assert report.move.predicted_gain is None and "escape() will replace unit" in str(report)
+
+
+def test_a_removed_unit_leaves_its_work_to_the_others():
+    problem, theta = split(*narrow_minimum((2, 2, 1)), 0.3, unit=1)
+    layer, unit, without = next(removals(Metered(problem, Meter(), problem.network, problem.penalty), theta))
+    assert (layer, unit) == (0, 1) and without[problem.network.unit_indices(0, 1)[1]] == 0
+    assert problem.loss(without) == pytest.approx(problem.loss(theta), rel=1e-3)
+
+
+def test_an_escape_descends_no_further_than_off_the_plateau():
+    problem = examples.realizable().problem
+    report = spl.diagnose(problem, [2, 0.3, 0.1, 0.1])
+    assert report.status == "unconverged" and 1e-8 < report.move.loss / report.loss < 0.01
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_huge_logits_do_not_pass_for_a_fit(outputs):
+    data = spl.Data([0, 0, 1, 1, 1], [0, 1, 1, 1, 1])
+    loss = "binary_cross_entropy" if outputs == 1 else "softmax_cross_entropy"
+    problem = spl.Problem(spl.Network([1, outputs]), data, loss)
+    theta = np.array([0, 0, 0, 1e7])[-problem.size :]
+    assert Levels.at(problem, theta).span == pytest.approx(-0.2 * np.log(0.2) - 0.8 * np.log(0.8))
+    assert spl.diagnose(problem, theta).status != "fitted"
+
+
+def test_constant_targets_can_be_fitted():
+    problem = spl.Problem(spl.Network([1, 1, 1]), spl.Data([0, 1, 2], [0.1] * 3))
+    assert spl.diagnose(problem, [0, 1, 0.1, 1e-8]).status == "fitted"
+
+
+@pytest.mark.parametrize("activation", ["tanh", "identity"])
+def test_noise_does_not_hide_that_training_is_unfinished(activation):
+    rng, network = np.random.default_rng(0), spl.Network([1, 1, 1], activation, bias=False)
+    inputs, noise = np.tile(rng.normal(size=(100, 1)), (2, 1)), rng.normal(size=(100, 1))
+    problem = spl.Problem(network, spl.Data(inputs, network.predict([1, 1], inputs) + np.r_[noise, -noise]))
+    report = spl.diagnose(problem, [1, 0.72])
+    assert report.status == "unconverged" and 0.01 < report.descent_gain / report.loss < 0.1
+    assert problem.loss(report.escape()) == pytest.approx(problem.loss([1, 1]))
 
 
 def test_a_penalty_holds_a_silent_unit_in_a_minimum():

@@ -93,9 +93,28 @@ class Doubled(nn.Tanh):
         (model(), {"loss": nn.L1Loss()}, "L1Loss"),
         (model(), {"loss": nn.BCEWithLogitsLoss(pos_weight=BY_CLASS)}, "pos_weight"),
         (model(), {"optimizer": torch.optim.AdamW(model().parameters())}, "AdamW"),
-        (model(), {"weight_decay": -1}, "non-negative"),
+        (model(), {"weight_decay": -1}, "weight_decay.*non-negative"),
+        (model(), {"loss": nn.functional.huber_loss}, "huber_loss.*MSELoss"),
+        (model().to("meta"), {}, "meta device"),
     ],
 )
 def test_refusals_name_the_cause(module, options, message):
     with pytest.raises(spl.InputError, match=message):
         spl.from_torch(module, X, REAL, **options)
+
+
+def test_awkward_tensors():
+    expected = spl.from_torch(model(), X, REAL)[0].data.inputs
+    for inputs in (X.to_sparse(), list(X.clone().requires_grad_())):
+        np.testing.assert_array_equal(spl.from_torch(model(), inputs, REAL)[0].data.inputs, expected)
+    for inputs in (X * 1j, 1.0):
+        with pytest.raises(spl.InputError):
+            spl.from_torch(nn.Sequential(nn.Flatten(), model()), inputs, REAL)
+
+
+def test_weights_that_would_overflow_are_not_written():
+    module = model().float()
+    before = spl.from_torch(module, X, REAL)[1]
+    with pytest.raises(spl.InputError, match="too large"):
+        spl.to_torch(module, np.r_[2 * before[:-1], 1e300])
+    np.testing.assert_array_equal(spl.from_torch(module, X, REAL)[1], before)

@@ -28,9 +28,12 @@ def from_torch(
     if len({parameter.requires_grad for parameter in module.parameters()}) > 1:
         raise InputError("Some of the module's parameters are frozen, and a Problem trains all of them.")
     inputs = validation.real_array(as_array(X), "X")
-    inputs = validation.table(inputs.reshape(len(inputs), -1) if layers.flattens else inputs, "X")
+    flattens = layers.flattens and inputs.ndim > 2
+    inputs = validation.table(inputs.reshape(len(inputs), -1) if flattens else inputs, "X")
     data, own_loss, scale = objective(layers, loss, inputs, y)
     penalty = validation.real(weight_decay, "weight_decay")
+    if penalty < 0:
+        raise InputError(f"`weight_decay` must be non-negative, not {penalty}.")
     if optimizer is not None and penalty:
         raise InputError("Give `weight_decay` or `optimizer`, not both.")
     penalties = penalty if optimizer is None else _decays(layers, optimizer)
@@ -44,6 +47,9 @@ def to_torch(module: Any, theta: Any) -> Any:
     matrices = layers.network.unpack(validation.vector(theta, layers.network.size, "theta"))
     import torch
 
+    for linear, matrix in zip(layers.linears, matrices, strict=True):
+        if np.abs(matrix).max() > torch.finfo(linear.weight.dtype).max:
+            raise InputError(f"`theta` is too large for the module's {linear.weight.dtype}.")
     with torch.no_grad():
         for linear, matrix in zip(layers.linears, matrices, strict=True):
             linear.weight.copy_(torch.from_numpy(matrix[:, -linear.in_features :].copy()))

@@ -25,7 +25,7 @@ def from_sklearn(mlp: Any, X: Any, y: Any, sample_weight: Any = None) -> tuple[P
     network = _network(mlp)
     _check_columns(mlp, X)
     targets = _encoded(mlp, y) if hasattr(mlp, "classes_") else y
-    data = Data(X.toarray() if hasattr(X, "toarray") else X, targets, sample_weight)
+    data = Data(_dense(X), targets, sample_weight)
     mean_weight = 1.0 if sample_weight is None else np.mean(np.asarray(sample_weight, float))
     strength = mlp.alpha / (_batch_size(mlp, len(data)) * mean_weight)
     penalty = np.full(network.size, strength)
@@ -41,6 +41,8 @@ def to_sklearn(mlp: Any, theta: Any) -> Any:
     network = _network(mlp)
     matrices = network.unpack(validation.vector(theta, network.size, "theta"))
     dtype = mlp.coefs_[0].dtype
+    if max(np.abs(matrix).max() for matrix in matrices) > np.finfo(dtype).max:
+        raise InputError(f"`theta` is too large for the model's {dtype}.")
     mlp.coefs_ = [np.array(matrix[:, 1:].T, dtype, order="C") for matrix in matrices]
     mlp.intercepts_ = [np.array(matrix[:, 0], dtype) for matrix in matrices]
     _forget_the_stall(mlp)
@@ -76,9 +78,16 @@ def _check_columns(mlp: Any, X: Any) -> None:
         raise InputError(f"`X` has the columns {given}, but the model was fitted on {fitted}.")
 
 
+def _dense(table: Any) -> Any:
+    return table.toarray() if hasattr(table, "toarray") else table
+
+
 def _encoded(mlp: Any, y: Any) -> Any:
     """The labels as the classifier's own binarizer codes them."""
-    labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    try:
+        labels = np.asarray(_dense(y))
+    except ValueError as error:
+        raise InputError("`y` must have the same number of labels in every row.") from error
     if labels.ndim == 2 and labels.shape[1] > 1:
         return labels
     labels = labels.ravel()

@@ -30,8 +30,14 @@ _ON_LOGITS = {
 
 
 def as_array(value: Any) -> Any:
-    """A tensor on any device as float64; anything else as it is."""
-    return value.detach().cpu().double().numpy() if hasattr(value, "detach") else value
+    """A tensor on any device, or each in a list, as an array; anything else as it is."""
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return list(map(as_array, value))
+    if not hasattr(value, "detach"):
+        return value
+    if value.is_meta or value.is_complex():
+        raise InputError("A tensor must hold real numbers, but this one is complex or on the meta device.")
+    return value.detach().to_dense().cpu().double().numpy()
 
 
 def objective(layers: Layers, loss: Any, inputs: Array, y: Any) -> tuple[Data, Any, float]:
@@ -67,16 +73,22 @@ def _criterion(loss: Any) -> Any:
     for function, name in _CLASSES.items():
         if loss is getattr(torch.nn.functional, function, ...):
             return getattr(torch.nn, name)()
+    if callable(loss) and hasattr(loss, "__name__"):
+        raise _unsupported(loss.__name__)
     return None
+
+
+def _unsupported(name: str) -> InputError:
+    return InputError(
+        f"The loss {name} is not supported. Use one of MSELoss, {', '.join(_ON_LOGITS)}, or write it "
+        "as a sympy.Lambda((output, target), ...)."
+    )
 
 
 def _check_options(criterion: Any) -> None:
     name = kind(criterion)
     if name != "MSELoss" and name not in _ON_LOGITS:
-        raise InputError(
-            f"The loss {name} is not supported. Use one of MSELoss, {', '.join(_ON_LOGITS)}, or write it "
-            "as a sympy.Lambda((output, target), ...)."
-        )
+        raise _unsupported(name)
     unsupported = {
         'reduction="none"': criterion.reduction == "none",
         "weight": name.startswith("BCE") and criterion.weight is not None,
