@@ -124,7 +124,8 @@ def revivals(
 def removals(problem: Metered, theta: Array) -> Iterator[tuple[int, int, Array]]:
     """A layer, a unit, and θ with that unit's work left to the others; the least missed unit first."""
     network, matrices = problem.network, problem.network.unpack(theta)
-    inverses, losses = {}, {}
+    inverses: dict[int, Array] = {}
+    losses: dict[tuple[int, int], float] = {}
     for layer, bias in enumerate(network.biases[1:]):
         if network.sizes[layer + 1] > _MAX_REGRESSORS:
             continue
