@@ -1,12 +1,12 @@
 """Møller's statements on Hessian products and preconditioning (1993, section 4.1)."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from symplateau import kernels
+from symplateau.claims.probes import differences
 from symplateau.claims.registry import Evidence, claim, relative_error, slope
 from symplateau.curvature import Adaptive, girard
 from symplateau.model import Data, Network, Problem
@@ -22,16 +22,11 @@ def _problem(sizes: list[int], loss: str = "squared") -> tuple[Problem, Array, A
     return Problem(network, data, loss), network.initialize(1), network.initialize(2)
 
 
-def _derivative(function: Callable[[float], Any], step: float = 1e-3) -> Any:
-    """The derivative at 0, by central differences of fourth order."""
-    return (8 * (function(step) - function(-step)) - function(2 * step) + function(-2 * step)) / (12 * step)
-
-
 @claim("Møller's Lemma 7: the R-operator gives Hd")
 def lemma_7() -> Evidence:
     def error(problem: Problem, theta: Array, direction: Array) -> float:
         product = problem.hessian_operator(theta, compiled=False) @ direction
-        return relative_error(product, _derivative(lambda r: problem.gradient(theta + r * direction)))
+        return relative_error(product, differences(problem.gradient, theta, np.ones_like(theta)) @ direction)
 
     cases = [_problem([3, 4, 2]), _problem([3, 5, 4, 4, 3], "softmax_cross_entropy")]
     return Evidence("against differences of the gradient", max(error(*case) for case in cases), 1e-9)
@@ -67,14 +62,14 @@ def error_curve() -> Evidence:
 
 @claim("Møller (4.5): R{cf} = cR{f}, not R{f(cw)} = cR{f(w)}")
 def constant_rule() -> Evidence:
-    c, w, d = 3.0, 0.4, 0.7
+    c, w, d, unit = 3.0, np.array([0.4]), 0.7, np.ones(1)
     v, tangent = r_operator.v, r_operator.Rv
-    right = float(c * r_operator.R(sp.tanh(v)).subs({v: w, tangent: d}))
+    right = float(c * r_operator.R(sp.tanh(v)).subs({v: w[0], tangent: d}))
     return Evidence(
         "against differences of tanh",
-        relative_error(_derivative(lambda r: c * np.tanh(w + r * d)), right),
+        relative_error(d * differences(lambda w: c * np.tanh(w), w, unit), right),
         1e-9,
-        printed=relative_error(_derivative(lambda r: np.tanh(c * (w + r * d))), right),
+        printed=relative_error(d * differences(lambda w: np.tanh(c * w), w, unit), right),
     )
 
 
@@ -85,19 +80,12 @@ def _preconditioned() -> tuple[Array, Array, Callable[[Array], Array]]:
     return hessian, a, lambda a: hessian / np.outer(1 + np.exp(-a), 1 + np.exp(-a))
 
 
-def _gradient(function: Callable[[Array], float], at: Array) -> Array:
-    def partial(axis: Array) -> float:
-        return _derivative(lambda r: function(at + r * axis))
-
-    return np.array([partial(axis) for axis in np.eye(len(at))])
-
-
 @claim("Møller (4.12): the gradient of an eigenvalue of AᵀHA")
 def eigenvalue_gradient() -> Evidence:
     hessian, a, matrix = _preconditioned()
     vector = 2 * np.linalg.eigh(matrix(a))[1][:, -1]
     derived = kernels.rayleigh_gradient(a, vector, hessian @ (kernels.preconditioner_scales(a) * vector))
-    measured = _gradient(lambda a: np.linalg.eigvalsh(matrix(a))[-1], a)
+    measured = differences(lambda a: np.linalg.eigvalsh(matrix(a))[-1], a, np.ones_like(a))
     return Evidence("against differences of the eigenvalue", relative_error(derived, measured), 1e-8)
 
 
@@ -107,7 +95,9 @@ def objective_gradient() -> Evidence:
     state = Adaptive(power_steps=1000).started(len(a), np.random.default_rng(0))
     state.a, state.scales = a, kernels.preconditioner_scales(a)
     derived = state.objective_gradient(hessian.__matmul__, np.diag(hessian))
-    measured = _gradient(lambda a: abs(np.linalg.eigvalsh(matrix(a))[-1] / np.trace(matrix(a))), a)
+    measured = differences(
+        lambda a: abs(np.linalg.eigvalsh(matrix(a))[-1] / np.trace(matrix(a))), a, np.ones_like(a)
+    )
     error = np.inf if derived is None else relative_error(derived, measured)
     return Evidence("extended power method against differences", error, 1e-8)
 

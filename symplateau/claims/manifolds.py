@@ -1,13 +1,14 @@
 """Theorem 2, Carr's Propositions 2 and 3, and section 3.4, on the computed center manifold."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from symplateau import kernels
 from symplateau.claims.registry import Evidence, claim, relative_error, slope
 from symplateau.dynamics.flows import flow
-from symplateau.errors import AssumptionError
+from symplateau.errors import AssumptionError, ConvergenceError
 from symplateau.examples import example1, example2
 from symplateau.model import Data, Network, Problem
 from symplateau.plateau import Plateau, find_plateau
@@ -17,6 +18,8 @@ from symplateau.validation import EPS, Array
 
 ORDERS = (2, 3, 4)
 TOP = ORDERS[-1] + 2  # the two terms past an order say where its series is accurate
+GROWTH = 1.5  # from one step to the next
+MAX_BEND = 0.2  # slopes that differ by more between steps are not yet those of the leading term
 RESOLVED = 1e-11  # a distance, in natural units, that the integrator and θ* are well within
 
 
@@ -58,6 +61,25 @@ class _Ray:
         heights = [self.height(self.direction, k) for k in range(order, order + 3)]
         first, second = (max(self.length(term), EPS**2) for term in np.diff(heights, axis=0))
         return (self.resolved / first) ** (1 / (order + 1)), 0.1 * min(first / second, 1)
+
+    def falls(self, name: str, size: Callable[[float, int], float]) -> Evidence:
+        """For each order k that float64 can measure, size(step, k) falls as fast as the step to the k + 1."""
+        slopes = {}
+        for order in ORDERS:
+            least, most = self.reach(order)
+            if GROWTH * least > most:
+                continue
+            steps = least * GROWTH ** np.arange(3)
+            sizes = [size(step, order) for step in steps]
+            near, far = slope(steps[:2], sizes[:2]), slope(steps[1:], sizes[1:])
+            # The next order bends the slope in proportion to the step, so a slight bend can be taken out.
+            if abs(far - near) < MAX_BEND:
+                slopes[order] = near - (far - near) / (GROWTH - 1)
+        if not slopes:
+            raise _unresolved()
+        shown = ", ".join(f"{s:.2f} for k = {k}" for k, s in slopes.items())
+        shortfall = max(0.0, *(k + 1 - s for k, s in slopes.items()))
+        return Evidence(f"{name} has slope {shown}; shortfall from k + 1", shortfall, 0.3)
 
     def follow(self, state: Array, times: Array) -> Array:
         """The true flow from ξ, as ξ at these multiples of the slowest relaxation time."""
@@ -123,17 +145,13 @@ def closed_forms(plateau: Plateau) -> Evidence:
 @claim("Proposition 2: the manifold exists, and the true field is tangent to it", example1, example2)
 def tangency(plateau: Plateau) -> Evidence:
     ray = _ray(plateau)
-    step = min(ray.reach(k)[1] for k in ORDERS) / 2
 
-    def residual(order: int) -> float:
+    def residual(step: float, order: int) -> float:
         rates = chart_rates(plateau, ray.state(step, order)[None])[0]
         carried = ray.height(step * ray.direction + 1e-30j * rates[ray.fast :], order).imag / 1e-30  # Dh f
         return ray.length(carried - rates[: ray.fast])
 
-    flat, tolerance = residual(1), 1e-4
-    if flat * tolerance < ray.resolved * ray.gap:
-        raise _unresolved()
-    return Evidence(f"the residual at order {TOP}, over that of h = 0", residual(TOP) / flat, tolerance)
+    return ray.falls("the residual", residual)
 
 
 @claim("The true flow stays within O(k+1) of the manifold of order k", example1, example2)
@@ -144,16 +162,7 @@ def distance_from_the_manifold(plateau: Plateau) -> Evidence:
         offset = ray.follow(ray.state(step, order), np.array([0, 3]))[-1] - ray.origin
         return ray.length(offset[: ray.fast] - ray.height(offset[ray.fast :], order))
 
-    slopes = {}
-    for order in ORDERS:
-        least, most = ray.reach(order)
-        if 1.5 * least <= most:
-            steps = [least, 1.5 * least]
-            slopes[order] = slope(steps, [distance(step, order) for step in steps])
-    if not slopes:
-        raise _unresolved()
-    text = "its distance has slope " + ", ".join(f"{s:.2f} for k = {k}" for k, s in slopes.items())
-    return Evidence(text, max(abs(s - k - 1) for k, s in slopes.items()), 0.3)
+    return ray.falls("its distance", distance)
 
 
 @claim("Theorem 2, Proposition 3: the flow approaches a reduced solution exponentially", example1)
@@ -164,7 +173,10 @@ def exponential_approach(plateau: Plateau) -> Evidence:
         raise _unresolved()
     manifold, start = plateau.center_manifold(max(ORDERS)), ray.state(step, max(ORDERS))
     start[: ray.fast] += step * ray.slowest / ray.length(ray.slowest)
-    base = manifold.project(start)[ray.fast :]
+    try:
+        base = manifold.project(start)[ray.fast :]
+    except ConvergenceError:
+        raise _unresolved() from None
     reduced = flow(manifold, [base], times / ray.gap, rtol=1e-12, progress=False).theta[0]
     distances = [ray.length(row) for row in ray.follow(start, times) - manifold.lift(reduced)]
     rate = np.log(distances[1] / distances[2]) / (times[2] - times[1])

@@ -13,11 +13,12 @@ from symplateau.curvature.operators import (
     generator,
     is_matrix,
     norm,
+    resolvable,
     symmetric_matrix,
 )
 from symplateau.errors import ConvergenceError
 from symplateau.progress import progress_bar
-from symplateau.validation import EPS, MAX_DENSE, Array, integer, positive, within_limit
+from symplateau.validation import EPS, MAX_DENSE, Array, integer, within_limit
 
 _ALWAYS_DENSE = 200  # rows; Lanczos would save few products
 _LAPACK_MATRIX = 1_000  # rows of a given matrix whose whole spectrum is cheap
@@ -74,7 +75,7 @@ def extreme_eigenpairs(
     operator: Any,
     k: int = 1,
     *,
-    tolerance: float = 1e-10,
+    tolerance: float | None = None,
     max_products: int = 50_000,
     seed: int = 0,
     progress: bool = True,
@@ -82,7 +83,9 @@ def extreme_eigenpairs(
     """The `k` algebraically lowest and highest eigenpairs of a symmetric matrix or operator.
 
     Repeated eigenvalues are repeated. `tolerance` is relative to the operator's norm, so that it
-    has a meaning at zero. Small problems go to LAPACK. Large ones go to the Lanczos method, which
+    has a meaning at zero; it is 1e-10, or about 1e-5 for products in float32.
+
+    Small problems go to LAPACK. Large ones go to the Lanczos method, which
     stops only when no eigenvalue can lie further out than the tolerance, except with a probability
     of 1e-6 over its random start. If `max_products` steps do not show that, the call raises
     `UnresolvedSpectrumError`. Steps past 270 MB of basis vectors are taken twice, to save memory.
@@ -90,16 +93,13 @@ def extreme_eigenpairs(
     >>> extreme_eigenpairs(np.diag([-1e-9, 0, 0, 2])).lowest
     array([-1.e-09])
     """
-    tolerance = positive(tolerance, "tolerance")
     max_products = integer(max_products, "max_products")
     rng = generator(seed)
-    if is_matrix(operator):
-        operator = symmetric_matrix(operator)
-        if len(operator) <= _LAPACK_MATRIX:
-            return _from_matrix(operator, integer(k, "k", most=len(operator)), products=0)
-    operator = as_operator(operator)
-    size = operator.size
+    given, operator = operator, as_operator(operator)
+    tolerance, size = resolvable(tolerance, 1e-10, operator), operator.size
     k = integer(k, "k", most=size if size <= MAX_DENSE else size // 2)
+    if is_matrix(given) and size <= _LAPACK_MATRIX:
+        return _from_matrix(symmetric_matrix(given), k, products=0)
     within_limit(2 * k * size, _MAX_VECTOR_ENTRIES, "entries of eigenvectors", "Lower `k`.")
     can_form = size <= MAX_DENSE and size <= max_products
     budget = min(size // 2, max_products - size) if can_form else max_products
@@ -190,19 +190,20 @@ def _unresolved(ends: ExtremeEigenpairs, k: int, tolerance: float) -> Unresolved
 
 
 def power_method(
-    operator: Any, *, tolerance: float = 1e-8, max_products: int = 10_000, seed: int = 0
+    operator: Any, *, tolerance: float | None = None, max_products: int = 10_000, seed: int = 0
 ) -> Eigenpair:
     """The eigenpair of largest magnitude, by repeating e ← Ae/|Ae| (Møller 1993, section 4.1).
 
     With a dominant pair ±λ the iterates never settle, but two in a row span both eigenvectors, so
-    the answer is read from that plane. `tolerance` bounds the residual, relative to the eigenvalue.
+    the answer is read from that plane. `tolerance` bounds the residual, relative to the eigenvalue;
+    it is 1e-8, or about 1e-5 for products in float32.
 
     >>> round(power_method(np.diag([1, -3, 2])).value, 6)
     -3.0
     """
-    tolerance = positive(tolerance, "tolerance")
     max_products = integer(max_products, "max_products", least=3)
     operator = as_operator(operator)
+    tolerance = resolvable(tolerance, 1e-8, operator)
     iterate = generator(seed).standard_normal(operator.size)
     while operator.products + 3 <= max_products:
         iterate = iterate / norm(iterate)

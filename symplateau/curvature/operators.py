@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from symplateau.errors import InputError, NonFiniteError
-from symplateau.validation import Array, integer, real_array
+from symplateau.validation import EPS, Array, integer, positive, real_array
 
 _ASYMMETRY = 1e-5  # relative; above the noise of float32 entries and of finite-difference products
 _BLOCK_ENTRIES = 2**20
@@ -17,12 +17,12 @@ _BLOCK_ENTRIES = 2**20
 class SymmetricOperator(LinearOperator):
     """A SciPy `LinearOperator` from `multiply`, which maps a (size,) or (size, k) array to its image.
 
-    `products` counts the vectors multiplied so far.
+    `products` counts the vectors multiplied so far, and `rounding` is their relative precision.
     """
 
-    def __init__(self, size: int, multiply: Callable[[Array], Array]) -> None:
+    def __init__(self, size: int, multiply: Callable[[Array], Array], rounding: float = EPS) -> None:
         super().__init__(np.dtype(float), (size, size))
-        self.size = size
+        self.size, self.rounding = size, rounding
         self.products = 0
         self._multiply = multiply
 
@@ -75,16 +75,14 @@ def symmetric_matrix(value: Any, name: str = "operator") -> Array:
 def as_operator(value: Any, name: str = "operator") -> SymmetricOperator:
     """A dense matrix, sparse matrix or `LinearOperator` as a `SymmetricOperator` with its own count."""
     if isinstance(value, SymmetricOperator):
-        return SymmetricOperator(value.size, value._multiply)
+        return SymmetricOperator(value.size, value._multiply, value.rounding)
     if is_matrix(value):
         matrix = symmetric_matrix(value, name)
         return SymmetricOperator(len(matrix), matrix.__matmul__)
     _check_square(value.shape, name)
-    foreign = value if sparse.issparse(value) else aslinearoperator(value)
-    if np.dtype(foreign.dtype).kind == "c":
-        raise InputError(f"`{name}` must be real, but its dtype is {foreign.dtype}.")
-    operator = SymmetricOperator(int(value.shape[0]), lambda x: _foreign_product(foreign, x))
-    x, y = np.random.default_rng(0).standard_normal((2, operator.size))
+    foreign = value.tocsr() if sparse.issparse(value) else aslinearoperator(value)
+    x, y = np.random.default_rng(0).standard_normal((2, value.shape[0]))
+    operator = SymmetricOperator(len(x), lambda x: _foreign_product(foreign, x), _rounding(foreign, x, name))
     image_x, image_y = operator @ x, operator @ y
     _check_symmetric(abs(y @ image_x - x @ image_y), norm(image_x) + norm(image_y), name)
     operator.products = 0
@@ -104,6 +102,22 @@ def block_widths(size: int, count: int) -> Iterator[int]:
     """Split `count` vectors of length `size` into blocks of bounded memory."""
     width = max(1, _BLOCK_ENTRIES // size)
     return (min(width, count - done) for done in range(0, count, width))
+
+
+def resolvable(tolerance: float | None, default: float, operator: SymmetricOperator) -> float:
+    """The given tolerance, or else the default if the operator's products are precise enough for it."""
+    return max(default, 100 * operator.rounding) if tolerance is None else positive(tolerance, "tolerance")
+
+
+def _rounding(operator: Any, x: Array, name: str) -> float:
+    """Judged by a product, as a float32 matrix that is given float64 vectors computes in float64."""
+    try:
+        image = operator @ x
+    except ValueError as error:
+        raise InputError(f"`{name}` cannot multiply a vector of shape {x.shape}: {error}") from error
+    if image.dtype.kind == "c":
+        raise InputError(f"`{name}` must be real, but its products have the dtype {image.dtype}.")
+    return float(np.finfo(image.dtype).eps) if image.dtype.kind == "f" else EPS
 
 
 def _foreign_product(operator: Any, x: Array) -> Array:

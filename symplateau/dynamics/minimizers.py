@@ -30,11 +30,14 @@ _MESSAGES = {
     "converged": "The gradient meets the tolerance.",
     "target": "The loss has reached the target.",
     "steps": "The steps are done; the gradient does not meet the tolerance.",
+    "rest": "No step lowers the loss any further in float64, so the run ended before its `steps`.",
     "callback": "The callback stopped the run.",
-    "budget": '`max_evaluations` is spent. Raise it or `tolerance`, try preconditioner="jacobi", or ask for '
-    "a number of `steps`. If the weights keep growing, the minimum is at infinity; add a `penalty`.",
-    "stalled": "No step lowers the loss any further in float64. Raise `tolerance`, or try "
-    'preconditioner="jacobi". At a kink the gradient need not vanish; ask for `steps` or a `target`.',
+    "budget": '`max_evaluations` is spent. Standardize the inputs, try preconditioner="jacobi", raise '
+    "`max_evaluations` or `tolerance`, or ask for a number of `steps`. If the weights keep growing, the "
+    "minimum is at infinity; add a `penalty`.",
+    "stalled": "No step lowers the loss any further in float64. Standardize the inputs, which may have "
+    'saturated the units, raise `tolerance`, or try preconditioner="jacobi". At a kink the gradient need not '
+    "vanish; ask for `steps` or a `target`.",
     "diverged": "The run diverged. Lower `learning_rate`.",
 }
 
@@ -100,7 +103,7 @@ def minimize(
         ) as bar:
             reason, point, taken = _follow(objective, point, points, rules, bar)
         if reason == "ended":
-            reason = "diverged" if learning_rate is not None else "stalled" if steps is None else "steps"
+            reason = "diverged" if learning_rate is not None else "stalled" if steps is None else "rest"
         result = _result(objective, point, taken)
     result.update(success=reason in ("converged", "target"), message=_MESSAGES[reason])
     result.status = 0 if result.success else 1

@@ -23,7 +23,7 @@ def scaled_conjugate_gradients(
         if updates >= A.interval:
             A.adapt(objective.curvature(point), updates, _ROUNDS)
             updates = 0
-        origin = point
+        origin, inherited = point, damping
         direction = residual = -A.apply_transpose(point.gradient)
         for _ in range(restart):
             if direction @ residual <= 0:
@@ -43,7 +43,9 @@ def scaled_conjugate_gradients(
             direction = following + (following / slope) @ (following - residual) * unit
             residual = following
         if point is origin:
-            return
+            if not inherited:
+                return
+            damping = 0.0  # ρ may date from another A, or from saturated units, and be far too large
 
 
 def _search(

@@ -2,7 +2,7 @@
 
 Algebraic numbers are polynomials in one primitive element θ, reduced by its minimal polynomial. Every
 other constant (a symbol, π, sin 1) is an indeterminate. Identities among those, such as sin² + cos² = 1,
-are not used in arithmetic, which is right without them, but only where a zero must be recognized.
+are not used in arithmetic, which is right without them, but only to recognize zeros and shorten results.
 """
 
 from __future__ import annotations
@@ -154,11 +154,34 @@ class Quotients(Domain):
     def to_sympy(self, element: Any) -> sp.Expr:
         if not self.size(element):
             return sp.S.Zero
-        element = self.element(element)
+        element = self._shortened(self.element(element))
         (above, tops), (below, bottoms) = element.top.factor(), element.bottom.factor()
         factors = [self._expression(f) ** int(k) for f, k in tops]
         factors += [self._expression(f) ** -int(k) for f, k in bottoms]
         return sp.Mul(_rational(above / below), *factors)
+
+    @functools.cached_property
+    def _squares(self) -> list[tuple[Any, Quotient]]:
+        """The squares of sines and of square roots, each with its value in the other constants."""
+        squares = []
+        for atom in self._values[1:]:
+            value = 1 - sp.cos(*atom.args) ** 2 if atom.func == sp.sin else atom**2
+            if set(_atoms(value)) <= self._atoms.keys() - {atom}:
+                squares.append((self._atoms[atom] ** 2, self.convert(value)))
+        return squares
+
+    def _shortened(self, element: Quotient) -> Quotient:
+        """With all `_squares` replaced, if that saves terms."""
+        other = element
+        for square, value in self._squares:
+            top, bottom = (self._replaced(part, square, value) for part in (other.top, other.bottom))
+            other = self.element(top * self.inverse(bottom))
+        return min(element, other, key=lambda x: len(x.top) + len(x.bottom))
+
+    def _replaced(self, polynomial: Any, square: Any, value: Quotient) -> Any:
+        quotient, remainder = divmod(polynomial, square)
+        rest = 0 if quotient.is_zero() else value * self._replaced(quotient, square, value)
+        return self.element(remainder) + rest
 
     def _expression(self, polynomial: Any) -> sp.Expr:
         terms = [

@@ -15,7 +15,7 @@ from symplateau.manifold.engine import MAX_ORDER
 from symplateau.manifold.result import CenterManifold
 from symplateau.manifold.smooth import ARGUMENT
 from symplateau.manifold.splitting import exact_engine, float_engine
-from symplateau.manifold.system import System, read_system, require_real, simplest_rational
+from symplateau.manifold.system import System, exact_value, read_system, require_real
 from symplateau.manifold.tape import Tape
 from symplateau.validation import Array, integer, positive, within_limit
 
@@ -79,13 +79,11 @@ def center_manifold(
         )
     if not floats:
         return result(exact_engine(system, tape, order))
-    # Beside free symbols, floats are computed with as the fractions that they stand for.
-    fractions = {x: simplest_rational(x) for e in system.field + system.point for x in e.atoms(sp.Float)}
-    system = system.replaced({x: fraction for x, (fraction, _) in fractions.items()})
-    tape, rounded = (
-        Tape(system.field, system.symbols, system.point),
-        not all(ok for _, ok in fractions.values()),
-    )
+    # Beside free symbols, floats are computed with as the exact numbers that they stand for.
+    meant = {x: exact_value(x) for e in system.field + system.point for x in e.atoms(sp.Float)}
+    system = system.replaced({x: value for x, (value, _) in meant.items()})
+    tape = Tape(system.field, system.symbols, system.point)
+    rounded = not all(sure for _, sure in meant.values())
     return result(exact_engine(system, tape, order, rounded), as_floats=True)
 
 

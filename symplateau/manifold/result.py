@@ -216,7 +216,8 @@ class CenterManifold:
                 lines += [f"  {x}{sign} {self._written(e, str)}" for x, e in equations.items()]
         else:
             lines.append("  (too long to print: see `graph` and `reduced`)")
-        lines.append(f"The equilibrium is {self.stability}: {self.stability_reason}.")
+        subject = "Stability" if self.stability == Stability.UNDETERMINED else "The equilibrium"
+        lines.append(f"{subject} is {self.stability}: {self.stability_reason}.")
         if self.appears_divergent:
             lines.append("The series appears to diverge: a higher order helps only nearer the equilibrium.")
         return "\n".join(lines)

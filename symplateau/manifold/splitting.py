@@ -27,6 +27,9 @@ def exact_engine(system: System, tape: Tape, order: int, rounded: bool = False) 
     value, jacobian = linearize(tape.bind(domain), point)
     for symbol, drift in zip(system.symbols, value - point if system.discrete else value, strict=True):
         if domain.size(drift):
+            if rounded:
+                advice = "Beside free symbols it must be exact, so write rounded floats as exact numbers."
+                raise _not_an_equilibrium(system, symbol, domain.to_sympy(drift).evalf(3), advice)
             raise _not_an_equilibrium(system, symbol, domain.to_sympy(drift))
     n = len(system.variables)
     matrix = sp.Matrix(n, n, [domain.to_sympy(entry) for entry in jacobian[:n, :n].flat])
@@ -96,7 +99,8 @@ def _float_jacobian(system: System, field: Field, point: Array, tolerance: Any) 
     allowed = slack * tolerance ** (-1 / 4) + abs(jacobian).max(axis=1) * min(tolerance / 100, EPS)
     for symbol, drift, limit in zip(system.symbols, value - point * system.discrete, allowed, strict=True):
         if abs(drift) > limit:
-            raise _not_an_equilibrium(system, symbol, f"{float(drift):.3g}")
+            advice = "If the numbers have few digits, set `tolerance` to their relative accuracy."
+            raise _not_an_equilibrium(system, symbol, f"{float(drift):.3g}", advice)
     doubt = np.max([abs(other - jacobian) for _, other in trials], axis=0)
     return np.where(abs(jacobian) <= doubt, 0, jacobian), doubt
 
@@ -203,11 +207,12 @@ def _refuse_near_misses(factors: list[exact_spectrum.Factor], jacobian: sp.Matri
                 )
 
 
-def _not_an_equilibrium(system: System, symbol: sp.Symbol, drift: Any) -> AssumptionError:
+def _not_an_equilibrium(system: System, symbol: sp.Symbol, drift: Any, advice: str = "") -> AssumptionError:
     kind = "a fixed point (an equilibrium of the map)" if system.discrete else "an equilibrium"
-    where = ", ".join(map(str, system.point[:8])) + ", ..." * (len(system.point) > 8)
+    shown = [x.evalf(6) if advice else x for x in system.point[:8]]  # only floats come with advice
+    where = ", ".join(map(str, shown)) + ", ..." * (len(system.point) > 8)
     return AssumptionError(
         f"The point ({where}) is not {kind}: {symbol} {'moves by' if system.discrete else 'has the rate'} "
         f"{drift} there. Pass the equilibrium as `at`, exactly or to full precision, and list the symbols "
-        "that vanish at the bifurcation in `parameters`."
+        f"that vanish at the bifurcation in `parameters`. {advice}".rstrip()
     )

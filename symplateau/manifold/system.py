@@ -88,13 +88,14 @@ def require_real(constants: Iterable[sp.Expr], name: str) -> None:
             )
 
 
-def simplest_rational(number: sp.Float) -> tuple[sp.Rational, bool]:
-    """The fraction that a float stands for, and whether it is so short that it was surely meant."""
+def exact_value(number: sp.Float) -> tuple[sp.Expr, bool]:
+    """The fraction or multiple of π that a float stands for, and whether it is short, so surely meant."""
     exact = Fraction(*sp.Rational(number).as_numer_denom())
     decimal = Fraction(str(sp.Float(number, 12)))
-    for guess in (decimal, exact.limit_denominator(10**6)):
-        if abs(guess - exact) <= abs(exact) / 2 ** (number._prec - 2):
-            return sp.Rational(guess), True
+    turns = sp.pi * sp.Rational(number / sp.pi.evalf()).limit_denominator(12) if abs(exact) < 100 else 0
+    for guess in (sp.Rational(decimal), turns, sp.Rational(exact.limit_denominator(10**6))):
+        if abs(guess - sp.Rational(exact)) <= sp.Rational(abs(exact) / 2 ** (number._prec - 2)):
+            return guess, True
     return sp.Rational(number), False
 
 

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, sparse
 from scipy.sparse.linalg import LinearOperator
+from sklearn.datasets import load_wine
 
 import symplateau as spl
 from symplateau import kernels
@@ -240,3 +241,14 @@ def test_a_callback_sees_falling_losses_and_can_stop():
 def test_bad_options(options, message):
     with pytest.raises(spl.InputError, match=message):
         spl.minimize(one_unit(), **{"start": [1, 1]} | options)
+
+
+def test_damping_from_saturated_outputs_does_not_stall_a_convex_problem():
+    inputs, labels = load_wine(return_X_y=True)
+    problem = spl.Problem(spl.Network([13, 3]), spl.Data(inputs, np.eye(3)[labels]), "softmax_cross_entropy")
+    assert spl.minimize(problem, problem.network.initialize(0), preconditioner="jacobi", target=1e-3).success
+
+
+def test_a_run_that_rests_early_does_not_claim_its_steps():
+    result = spl.minimize(regression()[0], np.zeros(4), "gd", tolerance=1e-300, steps=10**5)
+    assert result.nit < 10**5 and "before its `steps`" in result.message

@@ -193,3 +193,22 @@ def test_chebyshev_moments_are_exact_for_one_probe():
 def test_docstring_examples(module):
     result = doctest.testmod(module)
     assert result.attempted and not result.failed
+
+
+def test_an_operator_that_computes_in_float32_converges_by_default():
+    values = np.float32(np.r_[-2, np.linspace(-1, 1, 6_000), 3])
+    operator = LinearOperator((len(values),) * 2, lambda x: values * np.float32(x), dtype=np.float32)
+    ends = spl.extreme_eigenpairs(operator, max_products=200)
+    found = ends.lowest[0], ends.highest[0], spl.power_method(operator, max_products=500).value
+    assert found == pytest.approx((-2, 3, 3), abs=1e-5)
+    assert spl.extreme_eigenpairs(aslinearoperator(sparse.diags_array(values))).error < 3e-10
+
+
+def test_a_sparse_matrix_of_one_entry():
+    assert spl.extreme_eigenpairs(sparse.coo_array([[2]])).lowest == [2]
+
+
+@pytest.mark.parametrize(("matvec", "message"), [(lambda x: x[:2], "multiply"), (lambda x: 1j * x, "real")])
+def test_an_operator_with_bad_products_is_refused(matvec, message):
+    with pytest.raises(spl.InputError, match=message):
+        spl.girard(LinearOperator((3, 3), matvec, dtype=float))

@@ -136,3 +136,18 @@ def test_a_dense_system_of_forty_variables():
         true = matrix @ state + np.roll(state, 1) * np.roll(state, 2)
         errors.append(np.linalg.norm(true[rows] - rate))
     assert np.log2(errors[0] / errors[1]) == pytest.approx(5, abs=0.2)
+
+
+def test_a_float_multiple_of_pi_beside_symbols():
+    d = sp.Symbol("d", positive=True)
+    cm = center_manifold([y, 1 - sp.sin(x) - d * y], [x, y], order=2, at=[np.pi / 2, 0])
+    assert cm.coefficients(x) == {(2,): 0.5 / d}
+    with pytest.raises(AssumptionError, match=r"\(1.41421, 0\).*rounded floats"):
+        center_manifold([y, (x**2 - 2) ** 2 - d * y], [x, y], at=[2**0.5, 0])
+
+
+def test_an_equilibrium_of_few_digits_points_to_the_tolerance():
+    field, at = [x * (y**2 - 2), 2 - y**2 - x**2], [0, 1.41421]
+    with pytest.raises(AssumptionError, match="set `tolerance`"):
+        center_manifold(field, [x, y], at=at)
+    assert center_manifold(field, [x, y], order=3, at=at, tolerance=1e-5).stability == "stable"

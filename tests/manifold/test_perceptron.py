@@ -90,6 +90,18 @@ def test_the_theorems_hold_for_other_networks(sizes, activation, bias):
         assert check(plateau).status == "holds"
 
 
+@pytest.mark.parametrize(("seed", "sizes"), [(22, [2, 2, 1, 1]), (62, [1, 2, 1])])
+def test_the_theorems_hold_for_an_exact_fit_with_a_tiny_gap(seed, sizes):
+    rng = np.random.default_rng(seed)
+    network = spl.Network(sizes, "softplus", bias=False)
+    teacher, inputs = 1.3 * rng.normal(size=network.size), 1.5 * rng.normal(size=(80, network.sizes[0]))
+    data = spl.Data(inputs, network.predict(teacher, inputs))
+    plateau = spl.find_plateau(spl.Problem(network, data), teacher)
+    assert (
+        manifolds.tangency(plateau).status == manifolds.distance_from_the_manifold(plateau).status == "holds"
+    )
+
+
 def test_the_claims_see_a_flipped_sign(monkeypatch):
     plateau, true = near_a_teacher([1, 1, 1]), kernels.h_at_0
     monkeypatch.setattr(kernels, "h_at_0", lambda *arguments: (-true(*arguments)[0], true(*arguments)[1]))

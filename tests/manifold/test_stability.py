@@ -86,3 +86,11 @@ def test_the_hopf_point_of_lorenz_is_subcritical_in_floats():
     side = np.sqrt(8 / 3 * (rho - 1))
     field = [10 * (y - x), rho * x - y - x * z, x * y - 8 / 3 * z]
     assert center_manifold(field, [x, y, z], order=3, at=[side, side, rho - 1]).stability == "unstable"
+
+
+def test_squares_of_sines_and_roots_are_cleared_from_results():
+    cm = center_manifold(turned(1 - z, sp.cos(1), sp.sin(1)), [x, y, z], order=3, discrete=True)
+    assert cm.lyapunov_coefficient == -4  # z = 2 r² = 4 |s|²
+    root = sp.sqrt(a + 1)
+    cm = center_manifold([root * x * y, -(a + 1) * y - root * x**2], [x, y], order=3)
+    assert cm.reduced == {x: -(x**3)}
