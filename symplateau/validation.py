@@ -19,6 +19,8 @@ MAX_DENSE = 5_000  # rows of a dense square matrix: 200 MB
 
 def real_array(value: Any, name: str) -> Array:
     """A finite, non-empty float64 array from any array-like; it may share memory with `value`."""
+    if value is None or (isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)):
+        raise NonFiniteError(f"`{name}` is None, or has masked entries; give a number for every one.")
     try:
         array = np.asarray(value)
         if array.dtype.kind not in "biufO":
@@ -87,7 +89,7 @@ def integer(value: Any, name: str, least: int = 1, most: float = math.inf) -> in
 def choice(value: Any, options: Collection[T], name: str) -> T:
     """The member of `options` that equals `value`."""
     for option in options:
-        if np.ndim(value) == 0 and value == option:
+        if np.asarray(value, dtype=object).ndim == 0 and value == option:
             return option
     raise InputError(f"`{name}` must be one of {', '.join(map(repr, options))}; not {value!r}.")
 

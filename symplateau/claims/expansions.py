@@ -65,7 +65,7 @@ class _End:
         ours = self.kernel("reduced", *self.slow(step), *self.moments, self.plateau.moment("T"))
         return self.on_manifold(step)[3 + part] - ours[part]
 
-    def integral_rate(self, _: int, step: float) -> Array:
+    def integral_rate(self, step: float) -> Array:
         (u, c), (*_rest, u_rate, z_rate) = self.slow(step), self.rates(0, 0, *self.slow(step))
         # C is quadratic, so a central difference of any length is its derivative.
         time = np.linalg.norm(np.r_[u, c]) / np.linalg.norm(np.r_[u_rate, z_rate])
@@ -116,7 +116,8 @@ def cubic(plateau: Plateau) -> Evidence:
 @claim("(3.10): |u|² - c² changes only at fourth order", example1, example2, wider)
 def first_integral(plateau: Plateau) -> Evidence:
     probes.require_nonsingular(plateau)
-    return _order(plateau, 4, _End.integral_rate, (0,))
+    rates = (_End(plateau, end).integral_rate for end in (1, 0))
+    return probes.remainder_order(4, *rates, rounding_order=1)
 
 
 @claim("Correction 3: (5.2) needs the factor 1/v* of (3.9)")

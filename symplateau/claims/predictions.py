@@ -20,9 +20,8 @@ def measured_drift(
     plateau: Plateau, rate: float, batch_size: int = 1, runs: int = _RUNS
 ) -> tuple[Array, Array]:
     """The mean rates of (u, z) in online learning from θ_1, and their standard errors."""
-    settle = round(
-        2 / (rate * np.linalg.eigvalsh(plateau.minimum.hessian)[0])
-    )  # the variance relaxes twice as fast
+    # The variance relaxes twice as fast as the slowest variable.
+    settle = round(2 / (rate * np.linalg.eigvalsh(plateau.minimum.hessian)[0]))
     if 3 * settle > _MAX_STEPS:
         raise AssumptionError("The fast variables settle too slowly for a quick Monte Carlo check.")
     starts = np.tile(plateau.theta(1), (runs, 1))
@@ -56,10 +55,15 @@ def drift(plateau: Plateau) -> Evidence:
     rate = min(LEARNING_RATE, 0.1 / fastest)
     speed = np.abs(np.hstack(plateau.drift(rate)) / probes.xi_units(plateau)[plateau.narrow.size :]).max()
     rate *= min(1, 0.005 * slowest / speed)
-    error, noise = _drift_error(plateau, rate)
-    if noise > 0.02:
-        raise AssumptionError("The drift is too faint beside the noise for a quick Monte Carlo check.")
-    return Evidence(f"ε = {rate:.2g}, {_RUNS:,} runs (±{noise:.1%}); relative error", error, 0.1)
+    # The claim is about small ε: a mismatch counts only if it does not fall with ε.
+    last = np.inf
+    while True:
+        error, noise = _drift_error(plateau, rate)
+        if noise > 0.02:
+            raise AssumptionError("The drift is too faint beside the noise for a quick Monte Carlo check.")
+        if not 0.1 < error < 0.75 * last:
+            return Evidence(f"ε = {rate:.2g}, {_RUNS:,} runs (±{noise:.1%}); relative error", error, 0.1)
+        rate, last = rate / 4, error
 
 
 @claim("Drift: the match improves as ε falls")
@@ -103,11 +107,11 @@ def escape(plateau: Plateau) -> Evidence:
     errors = []
     for lam, distance in ((1 + side * 0.3, 1e-3), (1 + side * 0.01, 0.1), (-side * 0.01, 0.1)):
         theta, separation = _beside_line(plateau, lam, distance * ray), float(np.linalg.norm(ray))
-        ours = plateau.escape_time(theta, separation)
         try:
+            ours = plateau.escape_time(theta, separation)
             true = full_escape_time(plateau, theta, separation, 2 * ours if np.isfinite(ours) else 1e12)
         except ConvergenceError:
-            raise AssumptionError("The full flow is too stiff to compare with. Rescale the data.") from None
+            raise AssumptionError("The flow is too stiff to integrate. Rescale the data.") from None
         errors.append(0.0 if ours == true else abs(ours / true - 1) if np.isfinite(true) else np.inf)
     return Evidence("largest relative error of three starts", max(errors), 0.1)
 

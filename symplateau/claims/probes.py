@@ -14,6 +14,7 @@ from symplateau.validation import Array
 
 SHARES = (-0.7, 0.3, 0.8, 1.6)  # values of λ on both parts of the line
 _STEPS = 2e-3 * np.array([1, 2, 4])
+_TINY = 1e-9  # a step at which a remainder is all rounding
 
 
 def differences(function: Callable[[Array], Any], point: Array, units: Array, step: float = 1e-3) -> Array:
@@ -70,13 +71,16 @@ def require_no_tau(plateau: Plateau) -> None:
         raise AssumptionError("This closed form is for a network with no other parameters τ than the unit's.")
 
 
-def remainder_order(order: int, *remainders: Callable[[float], Any]) -> Evidence:
-    """Each remainder, a function of the step, falls at least as fast as this power of it."""
+def remainder_order(order: int, *remainders: Callable[[float], Any], rounding_order: int = 0) -> Evidence:
+    """Each remainder, a function of the step, falls at least as fast as this power of it.
+
+    Its rounding falls with the power `rounding_order`.
+    """
     slopes = []
     for remainder in remainders:
         # The larger of the two sides, because on one of them the next order may cancel this one.
-        rounding, *sizes = (np.abs([remainder(step), remainder(-step)]).max() for step in (1e-9, *_STEPS))
-        if sizes[0] < 100 * rounding:
+        rounding, *sizes = (np.abs([remainder(step), remainder(-step)]).max() for step in (_TINY, *_STEPS))
+        if sizes[0] < 100 * rounding * (_STEPS[0] / _TINY) ** rounding_order:
             raise AssumptionError("The remainder is too near rounding for float64 to measure its order.")
         slopes.append(slope(_STEPS, sizes))
     shown = ", ".join(f"{value:.2f}" for value in slopes)

@@ -73,6 +73,8 @@ def rename(expression: Any, names: dict[sp.Symbol, sp.Symbol]) -> sp.Expr:
         expression = None
     if not isinstance(expression, sp.Expr):
         raise InputError("Expected a SymPy expression or a number. Strings are never evaluated.")
+    if expression.has(sp.Integral, sp.Sum, sp.Product):
+        raise InputError(f"{expression} holds an integral, sum or product. Evaluate it first, with doit().")
     unknown = (expression.free_symbols - set(names)) | expression.atoms(AppliedUndef)
     if unknown:
         raise InputError(f"{expression} depends on {sorted(map(str, unknown))}; give these values first.")

@@ -130,6 +130,11 @@ class NumPyPrinter(ArrayPrinting, SciPyPrinter):
     def _print_Erfc(self, expression: sp.Expr) -> str:
         return self._call(self._module_format("scipy.special.erfc"), *expression.args)
 
+    def _print_LambertW(self, expression: sp.Expr) -> str:
+        # SciPy's result is complex even where it is real.
+        code = self._call(self._module_format("scipy.special.lambertw"), *expression.args)
+        return f"np.where({code}.imag == 0, {code}.real, np.nan)"
+
 
 class MpmathArrayPrinter(ArrayPrinting, MpmathPrinter):
     imports = ("import mpmath", "import numpy as np")
@@ -149,6 +154,17 @@ class MpmathArrayPrinter(ArrayPrinting, MpmathPrinter):
 
     def _print_Erfc(self, expression: sp.Expr) -> str:
         return self._call(self._module_format("mpmath.erfc"), *expression.args)
+
+    def _print_special(self, expression: sp.Expr) -> str:
+        """Functions that SymPy prints for SciPy, but not for mpmath."""
+        name = type(expression).__name__.lower()
+        derivative = ["1"] if name.endswith("prime") else []
+        function = self._module_format(f"mpmath.{name.removesuffix('prime')}")
+        return self._call(function, *expression.args, *derivative)
+
+    _print_airyai = _print_airybi = _print_airyaiprime = _print_airybiprime = _print_special
+    _print_Si = _print_Ci = _print_Ei = _print_LambertW = _print_polygamma = _print_special
+    _print_besselj = _print_bessely = _print_besseli = _print_besselk = _print_special
 
 
 PRINTERS: dict[str, Any] = {"numpy": NumPyPrinter, "mpmath": MpmathArrayPrinter}

@@ -109,6 +109,7 @@ def stabilize(expression: sp.Expr) -> sp.Expr:
     """Recognize the stable functions in an expression, however it spells them."""
     if expression.has(sp.cosh, sp.sech):
         expression = expression.replace(sp.sech, lambda x: 1 / sp.cosh(x))
+        expression = expression.replace(lambda e: e.is_Mul, _sinh_over_cosh)
         expression = expression.replace(lambda e: e.args and isinstance(e.args[0], sp.cosh), _of_cosh)
     expression = expression.replace(lambda e: e.is_Add and len(e.args) == 2, _saturating_sum)
     expression = expression.replace(lambda e: isinstance(e, sp.log) or e.is_Pow, _exponential_sum)
@@ -131,6 +132,15 @@ def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp
         else:
             jet.append(slope := sp.factor(slope))
     return jet
+
+
+def _sinh_over_cosh(product: sp.Expr) -> sp.Expr:
+    """sinh x / cosh x is tanh x."""
+    powers = product.as_powers_dict()
+    for base in list(powers):
+        if isinstance(base, sp.sinh) and powers.get(sp.cosh(base.args[0]), sp.S.Zero).is_negative:
+            product *= (sp.tanh(base.args[0]) * sp.cosh(base.args[0]) / base) ** powers[base]
+    return product
 
 
 def _of_cosh(expression: sp.Expr) -> sp.Expr:

@@ -8,6 +8,7 @@ import numpy as np
 from symplateau import validation
 from symplateau.errors import InputError
 from symplateau.estimate import Estimate
+from symplateau.model.quadrature import Demand
 from symplateau.validation import Array
 
 
@@ -89,10 +90,10 @@ class Data:
         value = statistic(self)
         return Estimate(value, np.zeros_like(value)[()])
 
-    def resolving(self, steepness: Callable[[Array, Array], Array]) -> "Data":
+    def resolving(self, steepness: Callable[[Array], Demand]) -> "Data":
         """Samples that are dense enough for a network. Only a quadrature has any choice.
 
-        `steepness(points, directions)` gives the samples that are needed for each unit of length.
+        `steepness(factor)` says what is needed for the inputs x = factor ξ, with ξ standard normal.
         """
         return self
 

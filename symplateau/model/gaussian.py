@@ -14,7 +14,7 @@ from symplateau.errors import InputError, NonFiniteError
 from symplateau.estimate import Estimate
 from symplateau.model import quadrature
 from symplateau.model.data import Data
-from symplateau.model.quadrature import MAX_NODES, Grid
+from symplateau.model.quadrature import MAX_NODES, Demand, Grid
 from symplateau.validation import Array
 
 _FIRST_GRID = {1: Grid((12,), 9.0), 2: Grid((4, 4), 8.0), 3: Grid((1, 1, 1), 7.5)}
@@ -73,10 +73,12 @@ class QuadratureData(GaussianData):
             self._refined = refined
         return refined
 
-    def resolving(self, steepness: Callable[[Array, Array], Array]) -> Data:
-        densities = steepness(quadrature.probes(len(self.factor)) @ self.factor.T, self.factor.T)
+    def resolving(self, steepness: Callable[[Array], Demand]) -> Data:
+        densities, growing = steepness(self.factor)
         grid = self.grid.at_least(densities * np.log(self.tolerance) / np.log(1e-9))
-        return self._on(_affordable(grid, "The network at this θ"))
+        if growing:
+            grid = grid.covering(growing, self.tolerance)
+        return self._on(quadrature.affordable(grid, "The network at this θ"))
 
     def estimate(self, statistic: Callable[[Data], Any]) -> Estimate:
         value = statistic(self)
@@ -88,7 +90,8 @@ class QuadratureData(GaussianData):
             return values.reshape(len(points), -1)
 
         grid, _ = quadrature.fit(integrand, self.grid, self.tolerance)
-        return Data.expectation(self._on(_affordable(grid, "The function")), function)
+        grid, _ = quadrature.confirm(integrand, grid, self.tolerance, "The function")
+        return Data.expectation(self._on(grid), function)
 
 
 class SobolData(GaussianData):
@@ -128,23 +131,18 @@ def gaussian_data(
         count = _DEFAULT_SAMPLES if samples is None else validation.integer(samples, "samples", _REPLICATES)
         return SobolData(targets, factor, count, seed)
 
-    def fitted(frame: Array) -> tuple[Grid, float, Array]:
-        def moments(points: Array) -> Array:
-            values = targets(points @ frame.T)
-            growth = 1 + np.einsum("si,si->s", points, points)[:, None]
-            return np.hstack([values, values**2, values * growth])
+    def moments(frame: Array, points: Array) -> Array:
+        values = targets(points @ frame.T)
+        growth = 1 + np.einsum("si,si->s", points, points)[:, None]
+        return np.hstack([values, values**2, values * growth])
 
-        return *quadrature.fit(moments, _FIRST_GRID[len(frame)], tolerance), frame
+    def fitted(frame: Array) -> tuple[Grid, float, Array]:
+        return *quadrature.fit(functools.partial(moments, frame), _FIRST_GRID[len(frame)], tolerance), frame
 
     frames = [factor, factor @ _steep_axes(targets, factor)] if len(factor) > 1 else [factor]
     grid, error, frame = min(map(fitted, frames), key=lambda fit: fit[0].count)
-    return QuadratureData(targets, frame, _affordable(grid, "The teacher"), tolerance, error + validation.EPS)
-
-
-def _affordable(grid: Grid, what: str) -> Grid:
-    if grid.count > MAX_NODES:
-        raise quadrature.too_steep(what, f"{grid.count:.1e} nodes, and the limit is {MAX_NODES:,}")
-    return grid
+    grid, gap = quadrature.confirm(functools.partial(moments, frame), grid, tolerance, "The teacher")
+    return QuadratureData(targets, frame, grid, tolerance, max(error, gap) + validation.EPS)
 
 
 def _steep_axes(teacher: Teacher, factor: Array) -> Array:
@@ -157,6 +155,8 @@ def _steep_axes(teacher: Teacher, factor: Array) -> Array:
 
 
 def _teacher(teacher: Any, variables: Any) -> Teacher:
+    if isinstance(variables, np.ndarray):
+        variables = variables.tolist()
     given = list(variables) if isinstance(variables, Sequence | sp.MatrixBase | sp.Tuple) else [variables]
     if not given or not all(isinstance(v, sp.Symbol) for v in given) or len(set(given)) < len(given):
         raise InputError(f"`variables` must be a list of distinct SymPy symbols, not {variables!r}.")

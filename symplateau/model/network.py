@@ -21,7 +21,7 @@ class Network:
     """
 
     def __init__(self, sizes: Sequence[int], activation: Any = "tanh", bias: Any = True) -> None:
-        if np.ndim(sizes) != 1 or len(sizes) < 2:
+        if np.asarray(sizes, dtype=object).ndim != 1 or len(sizes) < 2:
             raise InputError(f"`sizes` lists the layers from input to output, as [2, 8, 1]; not {sizes!r}.")
         self.sizes = tuple(validation.integer(size, "sizes") for size in sizes)
         hidden = len(sizes) - 2

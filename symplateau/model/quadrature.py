@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +19,18 @@ Integrand = Callable[[Array], Array]  # points (S, n) to values (S, k)
 
 MAX_NODES = 20_000_000
 _MAX_LINE = {1: 1_000_000, 2: 20_000, 3: 20_000}  # nodes along one axis, by dimension
+_MAX_CONFIRMED = 1_000_000
+_MAX_RADIUS = 30.0
 _COARSEST = 0.35  # the step that the Gaussian itself needs
 _LEVELS_PER_OCTAVE = 4
 _STRETCH = 4.0  # x = 4 sinh(t/4): steps widen as fast as the falling weight allows
+
+
+class Demand(NamedTuple):
+    """What an integrand asks of a rule."""
+
+    densities: Array  # nodes for each unit of length, along each axis
+    growing: Integrand | None  # the integrand's size, if that may move weight into the tails
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,14 @@ class Grid:
         """This rule, refined to `densities` nodes for each unit of length along each axis."""
         needed = np.ceil(_LEVELS_PER_OCTAVE * np.log2(np.clip(densities * _COARSEST, 1, 1e12)))
         return replace(self, levels=tuple(map(max, self.levels, map(int, needed))))
+
+    @np.errstate(all="ignore")
+    def covering(self, integrand: Integrand, tolerance: float) -> "Grid":
+        """This rule, widened until the integrand's tails are negligible."""
+        size = np.abs(integrand(probes(len(self.levels)))).mean(axis=0) + np.finfo(float).tiny
+        if not np.isfinite(size).all():
+            return self  # the caller meets the same values, and reports them
+        return replace(self, radius=_radius(integrand, size, len(self.levels), self.radius, tolerance)[0])
 
     def nodes(self) -> tuple[Array, Array]:
         """The points (S, n) and their weights."""
@@ -75,18 +93,53 @@ def fit(integrand: Integrand, start: Grid, tolerance: float) -> tuple[Grid, floa
     so the search never builds a full grid.
     """
     dimension, goal = len(start.levels), tolerance / 10
-    radius, error = _radius(integrand, dimension, start.radius, goal)
+    sizes = [_line_sums(integrand, dimension, axis, _line(8, start.radius))[1] for axis in range(dimension)]
+    radius, error = _radius(integrand, np.mean(sizes, axis=0), dimension, start.radius, goal)
+    if not error <= goal:
+        raise LimitError(
+            "The integrand grows about as fast as the Gaussian falls; it may have no expectation."
+        )
     levels = list(start.levels)
     for axis in range(dimension):
         while (line_error := _line_error(integrand, dimension, axis, levels[axis], radius)) > goal:
             levels[axis] += 1 if line_error < 1e5 * goal else 2
             if Grid((levels[axis],), radius).count > _MAX_LINE[dimension]:
-                raise too_steep("The integrand", f"more than {_MAX_LINE[dimension]:,} nodes along one axis")
+                raise _too_steep("The integrand", f"more than {_MAX_LINE[dimension]:,} nodes along one axis")
         error += line_error
     return Grid(tuple(levels), radius), error
 
 
-def too_steep(what: str, need: str) -> LimitError:
+def confirm(integrand: Integrand, grid: Grid, tolerance: float, what: str) -> tuple[Grid, float]:
+    """`grid`, refined until a finer one agrees with it, and their relative difference.
+
+    The lines of `fit` can all miss a narrow peak, which a whole grid meets. A large rule is so dense
+    already that it is left as it is.
+    """
+    if len(grid.levels) == 1 or affordable(grid, what).count > _MAX_CONFIRMED:
+        return grid, 0.0
+
+    def sums(rule: Grid) -> tuple[Array, Array]:
+        points, weights = rule.nodes()
+        values = integrand(points)
+        return weights @ values, weights @ np.abs(values) + np.finfo(float).tiny
+
+    value = sums(grid)[0]
+    while True:
+        finer = replace(grid.finer(), radius=grid.radius)
+        better, size = sums(finer)
+        gap = float((np.abs(better - value) / size).max())
+        if gap <= tolerance / 2:
+            return grid, gap
+        grid, value = affordable(finer, what), better
+
+
+def affordable(grid: Grid, what: str) -> Grid:
+    if grid.count > MAX_NODES:
+        raise _too_steep(what, f"{grid.count:.1e} nodes, and the limit is {MAX_NODES:,}")
+    return grid
+
+
+def _too_steep(what: str, need: str) -> LimitError:
     return LimitError(
         f"{what} is too steep for quadrature, or has a kink: it needs {need}. Give Data.gaussian a "
         "larger `tolerance`, or a number of `samples` for quasi-Monte Carlo."
@@ -122,15 +175,15 @@ def _line_error(integrand: Integrand, dimension: int, axis: int, level: int, rad
     return float((np.hypot(a - b, c - d).mean(axis=0) / (2 * size)).max())
 
 
-def _radius(integrand: Integrand, dimension: int, radius: float, goal: float) -> tuple[float, float]:
-    """The radius outside which the integral is negligible, and a bound on that part."""
+def _radius(
+    integrand: Integrand, size: Array, dimension: int, radius: float, goal: float
+) -> tuple[float, float]:
+    """The radius outside which an integral of this `size` is negligible, and a bound on that part."""
     directions = probes(dimension)[1:] / np.linalg.norm(probes(dimension)[1:], axis=1, keepdims=True)
     directions = np.concatenate([directions, -directions])
-    size = sum(_line_sums(integrand, dimension, axis, _line(8, radius))[1] for axis in range(dimension))
-    while radius < 30:
+    while True:
         mass = radius ** (dimension - 2) * math.exp(-(radius**2) / 2)
-        tail = mass * float((np.abs(integrand(radius * directions)).max(axis=0) * dimension / size).max())
-        if tail <= goal:
+        tail = mass * float((np.abs(integrand(radius * directions)).max(axis=0) / size).max())
+        if not tail > goal or radius >= _MAX_RADIUS:
             return radius, tail
         radius += 0.25
-    raise LimitError("The integrand grows about as fast as the Gaussian falls; it may have no expectation.")

@@ -1,4 +1,4 @@
-"""How densely a quadrature must sample the inputs in order to integrate a given network."""
+"""How densely, and how far out, a quadrature must sample the inputs in order to integrate a given network."""
 
 import functools
 
@@ -7,6 +7,7 @@ import numpy as np
 from symplateau.model import quadrature
 from symplateau.model.functions import Activation, Loss
 from symplateau.model.network import Network
+from symplateau.model.quadrature import Demand
 from symplateau.validation import Array
 
 _NUDGE = 1e-4
@@ -26,12 +27,20 @@ def _density(activation: Activation) -> float:
     return 1 / (_SPREAD * quadrature.step(grid.levels[0]))
 
 
-def steepness(network: Network, loss: Loss, theta: Array, points: Array, directions: Array) -> Array:
-    """The nodes for each unit of length that the steepest unit needs along each direction."""
-    nudged = points + _NUDGE * np.vstack([np.zeros_like(directions[0]), directions])[:, None]
-    sums = network.forward(network.unpack(theta), nudged.mT)[1]
+def steepness(network: Network, loss: Loss, theta: Array, factor: Array) -> Demand:
+    """What the network at θ asks of a rule for the inputs x = factor ξ."""
+    matrices = network.unpack(theta)
+
+    def losses(points: Array) -> Array:
+        outputs = network.forward(matrices, factor @ points.T)[1][-1]
+        return np.abs(loss.evaluate(outputs, np.zeros_like(outputs), 0).value)[:, None]
+
+    nudged = quadrature.probes(len(factor)) + _NUDGE * np.eye(len(factor) + 1)[:, None, 1:]
+    sums = network.forward(matrices, factor @ nudged.mT)[1]
     # Any loss but the squared one bends the output about as sharply as the logistic does.
     link = 0.0 if loss.source == "squared" else _density(Activation("logistic"))
     densities = [*map(_density, network.activations), link]
     slopes = [d * np.abs(s[1:] - s[0]).max(axis=(1, 2)) for d, s in zip(densities, sums, strict=True)]
-    return np.nan_to_num(np.max(slopes, axis=0) / _NUDGE)
+    # Built-in functions but the Poisson loss grow too slowly to move weight into the tails.
+    tame = all(isinstance(f.source, str) and f.source != "poisson" for f in (*network.activations, loss))
+    return Demand(np.nan_to_num(np.max(slopes, axis=0) / _NUDGE), None if tame else losses)

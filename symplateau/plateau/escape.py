@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from symplateau.plateau.line import Plateau
 
 _REACH = 0.75  # of a start, in natural units, where 1 moves a pre-activation by 1
+_CHANNEL = 10  # growth of the outgoing weights
 _MAX_EVALUATIONS = 100_000
 _AGREEMENT = 0.05  # between two orders of the expansion
 _MEAN_DEFECT, _WORST_DEFECT = 0.03, 0.3  # of the expanded loss along the path
@@ -125,17 +127,21 @@ class _Escape:
         events = [functools.partial(event) for event in (self.escaped, self.strayed, self.trapped)]
         for event in events:
             event.terminal = True  # type: ignore[attr-defined]
-        path = solve_ivp(
-            rates,
-            (0, 1e6 / slowest / tick),
-            start,
-            method="LSODA",
-            events=events,
-            jac=jacobian,
-            rtol=1e-6,
-            atol=1e-10 * size * self.units,
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "lsoda")  # a failure raises below
+            path = solve_ivp(
+                rates,
+                (0, 1e6 / slowest / tick),
+                start,
+                method="LSODA",
+                events=events,
+                jac=jacobian,
+                rtol=1e-6,
+                atol=1e-10 * size * self.units,
+            )
         if not path.success:
+            if np.abs(path.y[model.outgoing, -1]).max() > _CHANNEL * np.abs(shares).max():
+                raise _too_far("the path slides along the line without end, as v1 and v2 grow and cancel")
             raise ConvergenceError(f"The reduced flow could not be integrated: {path.message}")
         if len(path.t_events[1]):
             raise _too_far("the path leaves the neighbourhood in which the expansion holds")

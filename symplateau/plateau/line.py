@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symplateau import kernels, validation
-from symplateau.errors import AssumptionError, InputError
+from symplateau.errors import AssumptionError, ConvergenceError, InputError, LimitError, NonFiniteError
 from symplateau.model import Data, Problem
 from symplateau.plateau.coordinates import Coordinates
 from symplateau.plateau.minimum import Minimum, certify, descend, slope_sizes
-from symplateau.plateau.scales import natural_units
+from symplateau.plateau.scales import brought_to_scale, natural_units
 from symplateau.plateau.splitting import Splitting, Verdict, exact_number, split_unit, splitting_matrices
 from symplateau.validation import EPS, Array
 
@@ -26,7 +26,8 @@ def find_plateau(problem: Problem, start: Any, unit: int = 0) -> "Plateau":
     """Minimize `problem` from `start`, then split `unit` of the last hidden layer.
 
     Raises AssumptionError if the search ends at a saddle, at a degenerate minimizer or with v* = 0,
-    or if it runs off to infinity.
+    or if it runs off to infinity. A start that fails, and is far out of scale with the data, is first
+    rescaled and tried again.
     """
     network = validation.instance(problem, Problem, "problem").network
     if not network.activations:
@@ -37,14 +38,27 @@ def find_plateau(problem: Problem, start: Any, unit: int = 0) -> "Plateau":
         raise AssumptionError(
             "A weight penalty tilts the singular line, so it is not critical. Try `diagnose`."
         )
-    theta = descend(problem, start)
+    with np.errstate(all="ignore"):
+        try:
+            minimum = _minimum(problem, start, unit)
+        except (AssumptionError, ConvergenceError, LimitError, NonFiniteError):
+            # A start in the wrong units saturates or silences the network, and shows no way down.
+            rescaled = brought_to_scale(problem, start)
+            if rescaled is None:
+                raise
+            minimum = _minimum(problem, rescaled, unit)
+    return Plateau(problem, minimum, unit)
+
+
+def _minimum(problem: Problem, start: Array, unit: int) -> Minimum:
+    theta, network = descend(problem, start), problem.network
     outgoing = network.unit_indices(len(network.activations) - 1, unit)[1]
     if np.abs(theta / natural_units(problem, theta))[outgoing].max() < 1e-9:
         raise AssumptionError(
             "The theory needs v* ≠ 0, but the search ended with v* = 0, at a degenerate minimizer or at a "
             "saddle. Try a `start` away from zero, another `unit`, or targets that depend on the inputs."
         )
-    return Plateau(problem, certify(problem, theta, start), unit)
+    return certify(problem, theta, start)
 
 
 class Plateau:

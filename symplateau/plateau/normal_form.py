@@ -72,7 +72,9 @@ class NormalForm:
     def rates(self, offsets: Array, shares: Array) -> Array:
         """The gradient flow."""
         monomials, v, m = self._terms(offsets, shares)
-        forces = -(self.linear + m @ self.quadratic)
+        forces = -(self.linear + m.real.copy() @ self.quadratic)
+        if np.iscomplexobj(m):  # in two parts, or NumPy would copy the matrix to complex numbers
+            forces = forces - 1j * (m.imag.copy() @ self.quadratic)
         count = len(self.owners) * len(self.exponents)
         on_units = self.owners.T @ forces[..., :count].reshape(*offsets.shape[:-1], len(self.owners), -1)
         rates = np.empty_like(offsets)

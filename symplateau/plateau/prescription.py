@@ -35,7 +35,8 @@ def prescribe_H(network: Network, theta: Any, inputs: Any, H: Any, unit: int = 0
     unit = validation.integer(unit, "unit", 0, network.sizes[-2] - 1)
     p = network.shapes[-2][1]
     H = np.atleast_2d(validation.real_array(H, "H"))
-    if H.shape != (p, p) or not np.allclose(H, H.T, rtol=1e-6, atol=0):
+    sizes = np.sqrt(np.abs(H).max(axis=-1))
+    if H.shape != (p, p) or (np.abs(H - H.T) > 1e-6 * np.outer(sizes, sizes)).any():
         raise InputError(f"`H` must be a symmetric matrix of shape {(p, p)}.")
 
     outputs = network.predict(theta, inputs)[:, 0]

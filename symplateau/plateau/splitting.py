@@ -1,6 +1,7 @@
 """Split a hidden unit in two, and judge the points of the line that this makes."""
 
 import enum
+import functools
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -12,6 +13,8 @@ from symplateau import kernels, validation
 from symplateau.errors import InputError
 from symplateau.model import Network, Problem
 from symplateau.validation import Array
+
+_IRRATIONAL_DIGITS = 1_000
 
 
 class Verdict(enum.StrEnum):
@@ -55,7 +58,7 @@ class Splitting:
     M_error: Array
     exact_fit: bool = False
 
-    @property
+    @functools.cached_property
     def signs(self) -> Array:
         """The signs of H's eigenvalues, ascending; 0 for one that its error could account for."""
         if self.exact_fit:
@@ -93,6 +96,8 @@ def exact_number(lam: Any) -> Fraction:
         except (ValueError, ZeroDivisionError):
             raise InputError(f"`lam` must be a finite number, not {lam!r}.") from None
     nearest = validation.real(lam, "lam")
+    if hasattr(lam, "evalf") and not lam.is_Float:  # irrational: keep its distance from the nearer end
+        return (nearest > 0.5) + exact_number((lam - int(nearest > 0.5)).evalf(_IRRATIONAL_DIGITS))
     if not hasattr(lam, "_mpf_"):
         return Fraction(nearest)
     negative, mantissa, exponent, _ = lam._mpf_

@@ -31,7 +31,7 @@ LOSSES = {
 }
 SOFTMAX = "softmax_cross_entropy"
 
-_KINKS = (sp.Abs, sp.Max, sp.Min, sp.Heaviside, sp.sign, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod)
+_KINKS = (sp.Abs, sp.Max, sp.Min, sp.Heaviside, sp.sign, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod, sp.frac)
 
 
 def activation_expression(activation: Any) -> sp.Expr:

@@ -91,8 +91,10 @@ def generate_kernels(
     `loss_jet2`, and the kernels of the theory under their names in `symplateau.kernels`. With
     `path`, the source is written there too.
     """
+    if path is not None and (not isinstance(path, str | os.PathLike) or Path(path).is_dir()):
+        raise InputError(f"`path` must name the file to write, such as 'my_kernels.py'; not {path!r}.")
     phi = functions.activation_expression(activation)
-    if isinstance(loss, str) and loss == functions.SOFTMAX:
+    if isinstance(loss, str) and loss.lower() == functions.SOFTMAX:
         raise InputError(f"The theory's kernels are for one output. Use kernels.{loss}_jet2 for this loss.")
     ell = functions.loss_expression(loss)
     for expression, variable in ((phi, functions.a), (ell, functions.y)):

@@ -163,3 +163,33 @@ def test_the_mpmath_target_keeps_every_digit():
 def test_bad_functions_are_refused(arguments, message):
     with pytest.raises(spl.SymplateauError, match=message):
         spl.generate_kernels(*arguments)
+
+
+@pytest.mark.parametrize(
+    "phi", [sp.airyai(x), sp.Si(x), sp.besselj(1, x), sp.LambertW(sp.exp(x)), sp.loggamma(2 + x)]
+)
+def test_special_functions_run_in_float64_and_in_mpmath(phi):
+    expected = [float(phi.diff(x, order).subs(x, 0.3)) for order in range(3)]
+    for points in (np.array([0.3]), np.array([mpmath.mpf(0.3)], dtype=object)):
+        jet = np.ravel(Activation.of(phi).jet(points, 2))
+        assert jet.dtype == points.dtype
+        assert_allclose(jet.astype(float), expected, rtol=1e-12)
+
+
+def test_tanh_is_recognized_as_sinh_over_cosh():
+    jet = Activation.of(sp.sinh(x) / sp.cosh(x)).jet(np.array([-1000.0, 0.5]), 2)
+    assert_allclose(jet, kernels.tanh_jet2([-1000, 0.5]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"path": ROOT}, "path"),
+        ({"path": 3}, "path"),
+        ({"activation": sp.Integral(sp.exp(-(y**2)), (y, 0, x))}, "doit"),
+        ({"activation": sp.Sum(x**y, (y, 1, 3))}, "doit"),
+    ],
+)
+def test_what_cannot_be_generated_is_named(options, message):
+    with pytest.raises(spl.InputError, match=message):
+        spl.generate_kernels(**options)

@@ -91,3 +91,16 @@ def test_draws_and_quasi_monte_carlo_follow_the_seed():
 def test_bad_distributions_are_refused(arguments, message):
     with pytest.raises(spl.SymplateauError, match=message):
         spl.Data.gaussian(*arguments)
+
+
+def test_a_narrow_peak_between_the_probes_is_resolved():
+    data = spl.Data.gaussian(1 + sp.exp(-300 * ((x - 1.5) ** 2 + (y + 1.5) ** 2)), np.array([x, y]))
+    assert_allclose(data.weights @ data.targets, 1 + np.exp(-300 * 4.5 / 601) / 601, rtol=1e-9)
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_the_rule_widens_for_a_network_that_grows_fast(n):
+    data, w = spl.Data.gaussian(0, X[:n]), np.full(n, 4 / np.sqrt(n))
+    squared = spl.Problem(spl.Network([n, 1, 1], sp.exp(x), bias=False), data)
+    poisson = spl.Problem(spl.Network([n, 1, 1], "identity", bias=False), data, "poisson")
+    assert_allclose([2 * squared.loss([*w, 1]), poisson.loss([*w, 2])], np.exp(32), rtol=1e-9)

@@ -219,3 +219,54 @@ def from_the_wider_line():
 def test_a_failed_assumption_is_named(call, message):
     with pytest.raises(spl.SymplateauError, match=message):
         call()
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize(
+    ("by_input", "by_target"), [(1e6, 1), (1e-6, 1), (1, 1e-6), (1e6, 1e-6), (1e-6, 1e6)]
+)
+def test_a_start_in_the_wrong_units_finds_the_same_plateau(bias, by_input, by_target):
+    network, start = spl.Network([1, 1, 1], bias=bias), (0, 0.5, 0, 1.1) if bias else (0.5, 1.1)
+    targets = 2 * np.tanh(COLUMN) - np.tanh(4 * COLUMN)
+    plain, scaled = (
+        search(targets, start, network),
+        search(targets * by_target, start, network, COLUMN * by_input),
+    )
+    assert_allclose(np.abs([scaled.w[-1] * by_input, scaled.v / by_target]), [plain.w[-1], plain.v])
+    assert verdicts(scaled) == verdicts(plain)
+
+
+def test_a_random_start_will_do_for_raw_measurements():
+    inputs, network = 300 + 40 * INPUTS, spl.Network([2, 1, 1])
+    targets = np.tanh(INPUTS @ [1, 0.5]) + 0.1 * np.sin(3 * INPUTS[:, 1])
+    raw, standard = (search(targets, network.initialize(0), network, given) for given in (inputs, INPUTS))
+    assert_allclose(np.abs(40 * raw.w[1:]), np.abs(standard.w[1:]))
+
+
+def test_an_irrational_share_keeps_its_distance_from_the_end():
+    plateau, tiny = examples.example1(), sp.sqrt(2) / 10**30
+    assert [plateau.classify(lam)[0] for lam in (-tiny, tiny, 1 - tiny, 1 + tiny)] == list("smms")
+    assert int(plateau.nullity(1 + tiny, digits=15)) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: search(1e160 * np.sin(COLUMN)), "no finite size"),
+        (lambda: search(np.sin(COLUMN), network=spl.Network([1, 1, 1], sp.log(x), False)), "domain"),
+        (lambda: search(np.sin(COLUMN), network=spl.Network([1, 1, 1], sp.frac(x), False)), "kink|frac"),
+        (lambda: search(np.ma.masked_greater(COLUMN, 1)), "masked"),
+        (lambda: spl.Network([1, [2], 1]), "sizes"),
+        (lambda: examples.example1().to_xi([1, 2, 3, 4], [1, [2]]), "chart"),
+    ],
+)
+def test_awkward_input_raises_an_error_of_ours_and_no_warning(call, message):
+    with pytest.raises(spl.SymplateauError, match=message):
+        call()
+
+
+def test_a_prescribed_H_may_be_symmetric_only_to_rounding():
+    H = 1e-3 * np.array([[1, 1e-18], [0, 1]])
+    plateau = spl.prescribe_H(spl.Network([2, 1, 1], bias=False), [0.6, 0.3, 1], INPUTS, H).plateau
+    assert_allclose(plateau.H, H, atol=1e-12)

@@ -89,3 +89,37 @@ def test_escape_time_does_not_guess_for_a_singular_H():
     plateau = spl.prescribe_H(network, [1, -0.6, 1.5], inputs, np.diag([1e-3, 0])).plateau
     with pytest.raises(spl.AssumptionError, match="nonsingular"):
         plateau.escape_time(plateau.theta(0.5) + 1e-3)
+
+
+def random_teacher(seed, activation):
+    rng, teacher = np.random.default_rng(seed), spl.Network([1, 3, 1], activation, bias=False)
+    inputs, student = 2 * rng.normal(size=(60, 1)), teacher.resized(0, 1)
+    targets = teacher.predict(2 * teacher.initialize(seed), inputs)[:, 0] + 0.05 * rng.normal(size=60)
+    return spl.find_plateau(spl.Problem(student, spl.Data(inputs, targets)), student.initialize(0))
+
+
+def statuses(plateau, only):
+    return {result.status for result in spl.verify(plateau, only=only)}
+
+
+def test_the_next_order_in_the_rate_does_not_refute_the_drift():
+    assert "fails" not in statuses(random_teacher(12, "softplus"), "Drift")
+
+
+def test_a_wrong_drift_is_still_refuted(monkeypatch):
+    drift = spl.Plateau.drift
+    monkeypatch.setattr(spl.Plateau, "drift", lambda self, rate: tuple(-C for C in drift(self, rate)))
+    assert statuses(examples.example1(), "Drift") == {"fails"}
+
+
+def test_rounding_does_not_refute_the_first_integral():
+    assert statuses(random_teacher(18, "gelu"), "(3.10)") == {"not applicable"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_path_that_slides_along_the_line_for_ever_is_refused():
+    data = examples.example1(samples=100).narrow.data
+    problem = spl.Problem(spl.Network([1, 1, 1], bias=False), spl.Data(1e-6 * data.inputs, data.targets))
+    plateau = spl.find_plateau(problem, [0.5e6, 1.1])
+    with pytest.raises(spl.AssumptionError, match="too far"):
+        plateau.escape_time(plateau.theta(1.3) + np.array([-30, -130, 0, 0]), 1e5)

@@ -20,7 +20,8 @@ def derive() -> Derivation:
         "manifold", "The center manifold", "h to second order, (3.9) with its cubic terms, and (3.10)."
     )
     page.text(
-        r"""At the ends the [linearization](linearization.md) vanishes on $(u, z)$, so the manifold
+        r"""The offsets from an end are $a = w - w^*$, $b = v - v^*$, $u$, and $c = z \mp v^*$ at $\xi_1$
+        and $\xi_0$. There the [linearization](linearization.md) vanishes on $(u, z)$, so the manifold
         $(a, b) = h(u, c)$ is of second order, and so are $\dot u$ and $\dot z$ on it. In the invariance
         equation $(\dot w, \dot v) = Dh\,(\dot u, \dot z)$ the right side is then of third order. So
         count $a$ and $b$ as second order, and set the second-order part of $(\dot w, \dot v)$ to zero.

@@ -19,7 +19,8 @@ def derive() -> Derivation:
     page.text(
         r"""If one unit fits the teacher, then $\ell' = 0$ for every $x$, and $H = T = 0$. The
         second-order part of [$h$](manifold.md) vanishes with $H$, so count $a$ and $b$ as third order.
-        About $\xi_1$ the output then changes only at third order:"""
+        About $\xi_1$, with $A = a \cdot x$ and $U = u \cdot x$, the output then changes only at
+        third order:"""
     )
     point, grading = perceptron.parameters(CENTER, 1), perceptron.grading(fast=3)
     (change,) = taylor([OUTPUT.xreplace(point) - v_star * phi[0]], grading, 3)
