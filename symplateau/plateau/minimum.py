@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from symplateau.errors import AssumptionError, ConvergenceError, LimitError, NonFiniteError
+from symplateau.errors import AssumptionError, ConvergenceError, NonFiniteError
 from symplateau.model import Problem
 from symplateau.model.backprop import Pass
 from symplateau.plateau.scales import free_parameters, natural_units
@@ -56,14 +56,14 @@ def _search(problem: Problem, start: Array) -> tuple[Array, float]:
     def objective(y: Array) -> tuple[float, Array]:
         try:
             loss, gradient = problem.loss_and_gradient(point(y))
-        except (NonFiniteError, LimitError):
+        except NonFiniteError:
             return np.inf, np.zeros_like(y)
         return loss / size, gradient[free] * scales / size
 
     def hessian(y: Array) -> Array:
         try:
             return problem.hessian(point(y))[np.ix_(free, free)] * np.outer(scales, scales) / size
-        except (NonFiniteError, LimitError):
+        except NonFiniteError:
             return np.eye(len(y))  # the step is refused anyway, for its loss
 
     def watch(intermediate_result: Any) -> None:
