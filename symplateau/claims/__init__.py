@@ -8,7 +8,7 @@ from typing import Any
 from symplateau import validation
 from symplateau.claims.registry import CLAIMS, Claim, Evidence
 from symplateau.claims.report import Result, Verification
-from symplateau.errors import AssumptionError, InputError, LimitError, SymplateauError
+from symplateau.errors import InputError, SymplateauError
 from symplateau.plateau import Plateau
 from symplateau.progress import progress_bar
 
@@ -55,8 +55,8 @@ def _run(claim: Claim, plateau: Plateau | None) -> Result:
     try:
         evidence = max([claim.check(case()) for case in cases] or [claim.check()], key=_badness)
     except SymplateauError as error:
-        excused = plateau is not None and isinstance(error, AssumptionError | LimitError)
-        return Result(claim.name, "not applicable" if excused else "fails", str(error))
+        # On a user's problem, a check that cannot be carried out refutes nothing.
+        return Result(claim.name, "fails" if plateau is None else "not applicable", str(error))
     text = f"{evidence.text}: {evidence.error:.2g}"
     if evidence.printed is not None:
         text += f"; as printed, {evidence.printed:.2g}"

@@ -7,7 +7,7 @@ from symplateau.claims.cases import biased
 from symplateau.claims.registry import Evidence, claim, relative_error
 from symplateau.dynamics.flows import flow
 from symplateau.dynamics.simulation import simulate
-from symplateau.errors import AssumptionError, ConvergenceError
+from symplateau.errors import AssumptionError
 from symplateau.examples import LEARNING_RATE, example1, example2
 from symplateau.plateau import Plateau
 from symplateau.validation import Array
@@ -107,11 +107,8 @@ def escape(plateau: Plateau) -> Evidence:
     errors = []
     for lam, distance in ((1 + side * 0.3, 1e-3), (1 + side * 0.01, 0.1), (-side * 0.01, 0.1)):
         theta, separation = _beside_line(plateau, lam, distance * ray), float(np.linalg.norm(ray))
-        try:
-            ours = plateau.escape_time(theta, separation)
-            true = full_escape_time(plateau, theta, separation, 2 * ours if np.isfinite(ours) else 1e12)
-        except ConvergenceError:
-            raise AssumptionError("The flow is too stiff to integrate. Rescale the data.") from None
+        ours = plateau.escape_time(theta, separation)
+        true = full_escape_time(plateau, theta, separation, 2 * ours if np.isfinite(ours) else 1e12)
         errors.append(0.0 if ours == true else abs(ours / true - 1) if np.isfinite(true) else np.inf)
     return Evidence("largest relative error of three starts", max(errors), 0.1)
 

@@ -139,8 +139,12 @@ def gaussian_data(
     def fitted(frame: Array) -> tuple[Grid, float, Array]:
         return *quadrature.fit(functools.partial(moments, frame), _FIRST_GRID[len(frame)], tolerance), frame
 
-    frames = [factor, factor @ _steep_axes(targets, factor)] if len(factor) > 1 else [factor]
-    grid, error, frame = min(map(fitted, frames), key=lambda fit: fit[0].count)
+    grid, error, frame = fitted(factor)
+    if len(factor) > 1:
+        turned = fitted(factor @ _steep_axes(targets, factor))
+        # A steep student follows the teacher's ridge; in three inputs that is worth twice the nodes.
+        if turned[0].count < (len(factor) - 1) * grid.count:
+            grid, error, frame = turned
     grid, gap = quadrature.confirm(functools.partial(moments, frame), grid, tolerance, "The teacher")
     return QuadratureData(targets, frame, grid, tolerance, max(error, gap) + validation.EPS)
 

@@ -104,3 +104,9 @@ def test_the_rule_widens_for_a_network_that_grows_fast(n):
     squared = spl.Problem(spl.Network([n, 1, 1], sp.exp(x), bias=False), data)
     poisson = spl.Problem(spl.Network([n, 1, 1], "identity", bias=False), data, "poisson")
     assert_allclose([2 * squared.loss([*w, 1]), poisson.loss([*w, 2])], np.exp(32), rtol=1e-9)
+
+
+def test_a_steep_student_on_the_teachers_ridge_stays_affordable():
+    data = spl.Data.gaussian((x + y + z) * sp.exp(-((x + y + z) ** 2)), [x, y, z])
+    problem = spl.Problem(spl.Network([3, 1, 1], bias=False), data)
+    assert len(problem.samples(np.array([7.5, 7.5, 7.5, 0.2]))) < 2_000_000

@@ -123,3 +123,12 @@ def test_a_path_that_slides_along_the_line_for_ever_is_refused():
     plateau = spl.find_plateau(problem, [0.5e6, 1.1])
     with pytest.raises(spl.AssumptionError, match="too far"):
         plateau.escape_time(plateau.theta(1.3) + np.array([-30, -130, 0, 0]), 1e5)
+
+
+def test_a_solver_that_gives_up_refutes_nothing_on_a_users_plateau(monkeypatch):
+    def give_up(*_):
+        raise spl.ConvergenceError("Too stiff.")
+
+    monkeypatch.setattr(spl.Plateau, "escape_time", give_up)
+    assert statuses(examples.example1(), "Escape") == {"not applicable"}
+    assert statuses(None, "Escape") == {"fails"}
