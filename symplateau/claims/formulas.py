@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from symplateau.plateau.coordinates import CHARTS
 from symplateau.symbolic.charts import lam
 from symplateau.symbolic.derivations import linearization
 from symplateau.validation import Array
+
+_SHARE = 0.3
 
 
 @claim("(1.1) to (1.3): the perceptron, its loss and its gradient")
@@ -88,51 +91,50 @@ def charts(plateau: Plateau) -> Evidence:
     return Evidence("round trips, and finite differences", max(errors), 1e-9)
 
 
-def _chart_hessian(plateau: Plateau, share: float, chart: str) -> tuple[Array, Array]:
-    """The Hessian in a chart by differences of the loss alone, and the factor that scales it."""
-    units, xi = probes.xi_units(plateau), plateau.to_xi(plateau.theta(share), chart)
+def _against_chart_hessian(plateau: Plateau, chart: str, expected: Array, block: Any = ...) -> Evidence:
+    """Compare a block of the Hessian in a chart, at λ = _SHARE, with differences of the loss alone."""
+    units, xi = probes.xi_units(plateau), plateau.to_xi(plateau.theta(_SHARE), chart)
     if len(units) ** 2 * len(plateau.narrow.data) > 2e7:
         raise AssumptionError("This problem is too large for second differences of its loss.")
     if chart == "proposition1":
         units[len(plateau.w)] = min(units[len(plateau.w)], abs(plateau.v))
-
-    def slopes(point: Array) -> Array:
-        return probes.differences(
-            lambda q: plateau.problem.loss(plateau.to_theta(q, chart)), point, units, 2e-3
-        )
-
     scale = np.outer(units, units) / probes.loss_unit(plateau)
-    return probes.differences(slopes, xi, units, 2e-3) * scale, scale
+
+    def error_at(step: float) -> float:
+        def slopes(point: Array) -> Array:
+            return probes.differences(
+                lambda q: plateau.problem.loss(plateau.to_theta(q, chart)), point, units, step
+            )
+
+        measured = probes.differences(slopes, xi, units, step) * scale
+        return relative_error(expected * scale[block], measured[block], 1)
+
+    return probes.by_differences("second differences of the loss", error_at, 2e-3, 1e-7)
 
 
 @claim("(2.1), (A.1): the Hessian is diag(∇²L1, λ(1-λ)H, 0), with H, P, Q and R", example1, example2, wider)
 def hessian_blocks(plateau: Plateau) -> Evidence:
     plateau.require_one_output("This formula")
-    share, p, order = 0.3, len(plateau.w), plateau.fast_order
-    measured, scale = _chart_hessian(plateau, share, "proposition1")
-    expected = np.zeros_like(measured)
+    p, order = len(plateau.w), plateau.fast_order
+    expected = np.zeros((plateau.problem.size,) * 2)
     expected[: len(order), : len(order)] = plateau.minimum.hessian[np.ix_(order, order)]
     expected[: p + 1, : p + 1] = np.block(
         [[plateau.Q + plateau.H, plateau.P[:, None]], [plateau.P, plateau.R]]
     )
-    expected[-p - 1 : -1, -p - 1 : -1] = share * (1 - share) * plateau.H
-    return Evidence(
-        "against second differences of the loss", relative_error(expected * scale, measured), 1e-7
-    )
+    expected[-p - 1 : -1, -p - 1 : -1] = _SHARE * (1 - _SHARE) * plateau.H
+    return _against_chart_hessian(plateau, "proposition1", expected)
 
 
 @claim("(A.2), (A.3): ∂z∂u L is matrix (2.2), and ∂z∂z L = 0", two_outputs)
 def mixed_blocks(plateau: Plateau) -> Evidence:
-    measured, scale = _chart_hessian(plateau, 0.3, "theorem1")
     *_, u, z = plateau.coordinates.places
-    block = np.ix_(z, np.r_[u, z])
-    expected = np.hstack([plateau.M, np.zeros((len(z), len(z)))]) * scale[block]
-    return Evidence(
-        "against second differences of the loss", relative_error(expected, measured[block], 1), 1e-7
-    )
+    expected = np.hstack([plateau.M, np.zeros((len(z), len(z)))])
+    return _against_chart_hessian(plateau, "theorem1", expected, np.ix_(z, np.r_[u, z]))
 
 
-def _linearization_error(plateau: Plateau, kernel: Callable[..., Array], shares: tuple[float, ...]) -> float:
+def _linearization_error(
+    plateau: Plateau, kernel: Callable[..., Array], shares: tuple[float, ...], step: float = 1e-3
+) -> float:
     """A kernel for Ã_λ against differences of the true flow; rows and columns of τ are left out."""
     plateau.require_one_output("This formula")
     w, v, _, u, z = plateau.coordinates.places
@@ -141,7 +143,7 @@ def _linearization_error(plateau: Plateau, kernel: Callable[..., Array], shares:
     for share in shares:
         theta = plateau.theta(share)
         jacobian = plateau.coordinates.jacobian(theta, "center")
-        slopes = probes.differences(plateau.problem.gradient, theta, probes.theta_units(plateau))
+        slopes = probes.differences(plateau.problem.gradient, theta, probes.theta_units(plateau), step)
         measured = (jacobian @ slopes @ np.linalg.inv(jacobian))[pair]
         errors.append(
             relative_error(
@@ -153,11 +155,8 @@ def _linearization_error(plateau: Plateau, kernel: Callable[..., Array], shares:
 
 @claim("Ã_λ, for any λ", example1, example2, wider)
 def linearized(plateau: Plateau) -> Evidence:
-    return Evidence(
-        "against differences of the true flow",
-        _linearization_error(plateau, kernels.linearization, SHARES),
-        1e-6,
-    )
+    error_at = functools.partial(_linearization_error, plateau, kernels.linearization, SHARES)
+    return probes.by_differences("differences of the true flow", error_at, 1e-3, 1e-6)
 
 
 @claim("Correction 1: k in Ã_λ is λ(λ-1), not (1-λ)λ")

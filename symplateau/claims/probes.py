@@ -27,6 +27,16 @@ def differences(function: Callable[[Array], Any], point: Array, units: Array, st
     return np.stack([along(move) for move in np.diag(step * units)], axis=-1)
 
 
+def by_differences(text: str, error_at: Callable[[float], float], step: float, tolerance: float) -> Evidence:
+    """A comparison with finite differences. A sharp activation needs a shorter step than most."""
+    error = np.inf
+    for shorter in (1, 4, 16):
+        error = np.minimum(error, error_at(step / shorter))
+        if error <= tolerance:
+            break
+    return Evidence(f"against {text}", error, tolerance)
+
+
 def theta_units(plateau: Plateau) -> Array:
     return natural_units(plateau.problem, plateau.theta(0.5))
 

@@ -174,6 +174,6 @@ def _failure(values: Array, critical: bool, ran_off: bool) -> Exception:
         )
     return AssumptionError(
         "The theory needs a positive definite Hessian at the minimizer of the narrower loss, but this one is "
-        "degenerate. Look for duplicate or constant input columns, saturated or redundant units, or too few "
-        "samples; or try another `start`."
+        "degenerate. Look for duplicate or constant input columns, saturated or redundant units, too few "
+        "samples, or data whose mean dwarfs their spread; or try another `start`."
     )

@@ -132,3 +132,9 @@ def test_a_solver_that_gives_up_refutes_nothing_on_a_users_plateau(monkeypatch):
     monkeypatch.setattr(spl.Plateau, "escape_time", give_up)
     assert statuses(examples.example1(), "Escape") == {"not applicable"}
     assert statuses(None, "Escape") == {"fails"}
+
+
+def test_a_sharp_activation_refutes_no_formula():
+    inputs, network = np.linspace(-3, 4, 40), spl.Network([1, 1, 1], sp.sin(50 * sp.Symbol("a")), bias=False)
+    data = spl.Data(inputs, np.sin(inputs) + 0.3 * np.tanh(inputs))
+    assert statuses(spl.find_plateau(spl.Problem(network, data), [0.02, 1]), "formulas") == {"holds"}
