@@ -97,7 +97,7 @@ CASES |= {
     "linearization": on_plateau(lambda line: line.linearization(0.3)),
     "nullity": on_plateau(lambda line: line.nullity(0.3), (30, 300, 3_000)),
     "Plateau.center_manifold": on_plateau(lambda line: line.center_manifold().graph),
-    "drift": on_plateau(lambda line: line.drift()),
+    "drift": on_plateau(lambda line: line.drift(0.005)),
     "escape_time": on_plateau(lambda line: line.escape_time(beside(line))),
     "flow": on_plateau(lambda line: spl.flow(line.problem, beside(line), 1e3)),
     "simulate, 20 × 2,000 steps": on_plateau(

@@ -53,8 +53,9 @@ def drift(plateau: Plateau) -> Evidence:
     # The paper's rate, or less if the problem is stiffer, or if the runs would drift far from θ_1.
     slowest, fastest = np.linalg.eigvalsh(plateau.minimum.hessian)[[0, -1]]
     rate = min(LEARNING_RATE, 0.1 / fastest)
-    speed = np.abs(np.hstack(plateau.drift(rate)) / probes.xi_units(plateau)[plateau.narrow.size :]).max()
-    rate *= min(1, 0.005 * slowest / speed)
+    per_rate = np.hstack(plateau.drift(1e-9 * rate)) / (1e-9 * rate)
+    speed = np.abs(per_rate / probes.xi_units(plateau)[plateau.narrow.size :]).max()
+    rate = min(rate, 0.005 * slowest / speed)
     # The claim is about small ε: a mismatch counts only if it does not fall with ε.
     last = np.inf
     while True:

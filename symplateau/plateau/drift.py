@@ -1,5 +1,6 @@
 """The drift that online learning adds to the slow variables: see derivations/drift.md."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,14 +8,16 @@ import scipy.linalg
 
 from symplateau import kernels, validation
 from symplateau.errors import AssumptionError
-from symplateau.model import Network
-from symplateau.model.backprop import Pass
+from symplateau.plateau.per_sample import output_pass, sample_gradients
 from symplateau.validation import Array
 
 if TYPE_CHECKING:
     from symplateau.plateau.line import Plateau
 
-_LARGEST_STEP = 0.5  # ε times the fastest rate; the next order in ε is about half of this, relatively
+# Three things must be small for a result of first order in ε; each is proportional to ε.
+_LARGEST_STEP = 0.5  # ε times the fastest rate
+_LARGEST_FEEDBACK = 0.2  # the drift from the noise that the fluctuations add, relative to the drift
+_LONGEST_WAY = 0.01  # of (u, z) while the fast variables settle, in natural units
 
 
 def drift(plateau: "Plateau", learning_rate: float, batch_size: int, end: int) -> tuple[Array, float]:
@@ -23,50 +26,62 @@ def drift(plateau: "Plateau", learning_rate: float, batch_size: int, end: int) -
     rate = validation.positive(learning_rate, "learning_rate")
     strength = rate / validation.integer(batch_size, "batch_size")
     sign = 2 * validation.choice(end, (0, 1), "end") - 1  # exchanging the units turns u and z round
-    p, order = len(plateau.w), plateau.fast_order
-    hessian = plateau.minimum.hessian[np.ix_(order, order)]
 
-    # The fast rows of the chart's Jacobian give the metric; noise and force both pass through it.
-    jacobian = plateau.coordinates.jacobian(plateau.theta(1), "center")[: len(order)]
-    metric = jacobian @ jacobian.T
-    block = metric @ hessian
-    fastest = np.linalg.eigvals(block).real.max()
-    if rate * fastest > _LARGEST_STEP:
+    fast = _FastVariables(plateau)
+    rates, covariance = fast.response(fast.noise(), strength)
+    feedback, _ = fast.response(fast.noise(covariance), strength)
+    units = plateau.minimum.units[plateau.fast_order[: len(rates)]]
+    speed, decays = np.linalg.norm(rates / units), np.linalg.eigvals(fast.block).real
+    excesses = {
+        "a step is long beside the fastest time scale": rate * decays.max() / _LARGEST_STEP,
+        "the noise feeds on its own fluctuations": np.linalg.norm(feedback / units)
+        / (speed or 1)
+        / _LARGEST_FEEDBACK,
+        "u and z move far before the fast variables settle": speed / abs(decays.min()) / _LONGEST_WAY,
+    }
+    reason = max(excesses, key=excesses.__getitem__)
+    if excesses[reason] > 1:
         raise AssumptionError(
-            "The drift is of first order in the learning rate, which must be small beside the fast "
-            f"variables' time scale. Here that means at most {_LARGEST_STEP / fastest:.2g}."
+            f"The drift is of first order in the learning rate, and at this rate {reason}. Try a "
+            f"`learning_rate` below {0.95 * rate / excesses[reason]:.2g}."
         )
-
-    noise, ito = _sample_moments(plateau)
-    covariance = scipy.linalg.solve_continuous_lyapunov(block, metric @ noise @ metric)
-    # The mean of a quadratic form is its sum over the columns of a square root of the covariance.
-    variances, axes = np.linalg.eigh(covariance)
-    offsets = (axes * np.sqrt(np.maximum(variances, 0))).T
-    forces, a = offsets @ hessian, offsets[:, :p]
-    G = (forces[:, :p] - a @ plateau.H) / plateau.v
-    forms = kernels.drift_forms(a, offsets[:, p], forces[:, p], G, plateau.v, plateau.H)
-    C1, C2 = (sign * strength * (form.sum(axis=0) + term) for form, term in zip(forms, ito, strict=True))
-    return C1, float(C2)
+    return sign * rates[:-1], float(sign * rates[-1])
 
 
-def sample_gradients(network: Network, state: Pass) -> Array:
-    """Each sample's term of the gradient: (samples, parameters)."""
-    return network.pack(
-        [np.einsum("is,js->sij", d, x) for d, x in zip(state.deltas, state.inputs, strict=True)]
-    )
+class _FastVariables:
+    """y = (w, v, τ) at ξ_1, where y' = -block y + metric noise."""
 
+    def __init__(self, plateau: "Plateau") -> None:
+        self.plateau, order = plateau, plateau.fast_order
+        self.hessian = plateau.minimum.hessian[np.ix_(order, order)]
+        jacobian = plateau.coordinates.jacobian(plateau.theta(1), "center")[: len(order)]
+        self.metric = jacobian @ jacobian.T
+        self.block = self.metric @ self.hessian
 
-def _sample_moments(plateau: "Plateau") -> tuple[Array, list[Array]]:
-    """E[g gᵀ] for one sample's gradient g in the order (w, v, τ), and the means of the Itô terms."""
-    narrow, p = plateau.narrow, len(plateau.w)
-    noise, ito = np.zeros((narrow.size, narrow.size)), [np.zeros(p), np.zeros(())]
-    for state in narrow.passes(plateau.minimum.theta, 1):
-        shares = state.weights / narrow.scale
-        g = (
-            sample_gradients(narrow.network, state)[:, plateau.fast_order]
-            / np.where(shares > 0, shares, 1)[:, None]
-        )
-        noise += (g.T * shares) @ g
-        for total, term in zip(ito, kernels.drift_ito(g[:, :p], g[:, p], plateau.v), strict=True):
-            total += shares @ term
-    return noise, ito
+    def noise(self, covariance: Array | None = None) -> Iterator[tuple[Array, Array]]:
+        """The samples' shares and gradients at θ*; or what fluctuations of y with this covariance add."""
+        narrow, theta = self.plateau.narrow, self.plateau.minimum.theta
+        for state in narrow.passes(theta, 2):
+            slopes = sample_gradients(narrow.network, output_pass(narrow.network, theta, state))
+            slopes = slopes[:, self.plateau.fast_order]
+            sizes = np.asarray(state.loss.slope)
+            if covariance is not None:
+                sizes = state.loss.curvature * np.sqrt(np.abs(np.sum(slopes @ covariance * slopes, axis=1)))
+            yield state.weights / narrow.scale, narrow.scale * sizes.T * slopes
+
+    def response(self, noise: Iterator[tuple[Array, Array]], strength: float) -> tuple[Array, Array]:
+        """The mean rates of (u, z), and the covariance of y, under this noise times ε/B."""
+        plateau, p = self.plateau, len(self.plateau.w)
+        second_moment, ito = np.zeros_like(self.block), np.zeros(p + 1)
+        for shares, g in noise:
+            second_moment += (g.T * shares) @ g
+            ito += shares @ np.column_stack(kernels.drift_ito(g[:, :p], g[:, p], plateau.v))
+        source = strength * self.metric @ second_moment @ self.metric
+        covariance = scipy.linalg.solve_continuous_lyapunov(self.block, source)
+        # The mean of a quadratic form is its sum over the columns of a square root of the covariance.
+        variances, axes = np.linalg.eigh(covariance)
+        offsets = (axes * np.sqrt(np.maximum(variances, 0))).T
+        forces, a = offsets @ self.hessian, offsets[:, :p]
+        G = (forces[:, :p] - a @ plateau.H) / plateau.v
+        forms = kernels.drift_forms(a, offsets[:, p], forces[:, p], G, plateau.v, plateau.H)
+        return np.column_stack(forms).sum(axis=0) + strength * ito, covariance

@@ -10,9 +10,8 @@ import numpy as np
 from scipy.special import factorial
 
 from symplateau import validation
-from symplateau.model import Loss, Network
-from symplateau.model.backprop import backpropagate
-from symplateau.plateau.drift import sample_gradients
+from symplateau.model import Network
+from symplateau.plateau.per_sample import output_pass, sample_gradients
 from symplateau.validation import Array
 
 if TYPE_CHECKING:
@@ -136,11 +135,7 @@ def _moments(plateau: "Plateau", exponents: Array, others: Array) -> tuple[Array
         monomials = np.array(
             [np.prod(x ** alpha[:, None], axis=0) / factorial(alpha).prod() for alpha in exponents]
         )
-        # With a residual of 1, the gradient of the squared loss is that of the output.
-        block = state.inputs[0][network.biases[0] :], state.outputs - 1, np.ones_like(state.weights)
-        by_others = sample_gradients(network, backpropagate(network, Loss("squared"), theta, block, 1))[
-            :, others
-        ]
+        by_others = sample_gradients(network, output_pass(network, theta, state))[:, others]
         features = np.vstack([*(jet[degrees].swapaxes(0, 1) * monomials), by_others.T])
         linear += features @ (state.loss.slope * state.weights)[0]
         quadratic += features * (state.loss.curvature * state.weights) @ features.T

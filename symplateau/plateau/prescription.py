@@ -9,8 +9,8 @@ from symplateau import validation
 from symplateau.errors import AssumptionError, InputError
 from symplateau.model import Data, Loss, Network, Problem
 from symplateau.model.backprop import backpropagate
-from symplateau.plateau.drift import sample_gradients
 from symplateau.plateau.line import Plateau, find_plateau
+from symplateau.plateau.per_sample import sample_gradients
 from symplateau.validation import Array
 
 

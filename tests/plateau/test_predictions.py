@@ -36,6 +36,11 @@ def test_drift_at_the_other_end_and_past_its_range():
     assert_allclose(np.hstack(plateau.drift(end=0)), -np.hstack(plateau.drift()))
     with pytest.raises(spl.AssumptionError, match="first order in the learning rate"):
         plateau.drift(learning_rate=2)
+    # Full-batch descent is stable at this rate, but single samples are far stiffer than their mean.
+    with pytest.raises(spl.AssumptionError, match="feeds on"):
+        examples.example2().drift(learning_rate=0.12)
+    assert examples.example2().drift(learning_rate=0.12, batch_size=4)[1] < 0
+    assert_allclose(np.hstack(examples.realizable().drift()), 0, atol=1e-25)
     with pytest.raises(spl.InputError, match="batch_size"):
         plateau.drift(batch_size=0)
 
