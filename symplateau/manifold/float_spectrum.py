@@ -80,7 +80,7 @@ def no_gap(eigenvalue: Any, discrete: bool) -> AssumptionError:
     return AssumptionError(
         f"The spectrum has no clear gap: at this precision the eigenvalue {complex(eigenvalue):.3g} is "
         f"neither on the {axis_name(discrete)} nor clearly off it. Give exact coefficients or more digits, "
-        "or set `tolerance` to the relative accuracy of the coefficients."
+        "or set `tolerance` to the relative accuracy of the coefficients, such as 1e-8 after a root finder."
     )
 
 

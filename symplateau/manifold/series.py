@@ -17,7 +17,7 @@ from symplateau.validation import Array
 class Series:
     """An array of series. `coefficients` has shape (monomials, *shape), of floats or exact numbers.
 
-    It takes +, -, *, /, integer powers and indexing, and broadcasts like an array. `noise`, if set,
+    It takes +, *, negation, whole powers and indexing, and broadcasts like an array. `noise`, if set,
     disturbs the terms of every sum, which shows how far a result can be trusted.
     """
 
@@ -85,12 +85,6 @@ class Series:
     def __neg__(self) -> Series:
         return self.like(-self.coefficients)
 
-    def __sub__(self, other: Any) -> Series:
-        return self + -other
-
-    def __rsub__(self, other: Any) -> Series:
-        return -self + other
-
     def __mul__(self, other: Any) -> Series:
         if not isinstance(other, Series):
             return self.like(self._widened(np.ndim(other)).coefficients * other)
@@ -104,15 +98,7 @@ class Series:
             return self.like(self._terms())._batched_product(other, operator.matmul)
         return self.like(self._terms() @ other)
 
-    def __truediv__(self, other: Any) -> Series:
-        return self * (other.reciprocal() if isinstance(other, Series) else 1 / other)
-
-    def __rtruediv__(self, other: Any) -> Series:
-        return self.reciprocal() * other
-
     def __pow__(self, exponent: int) -> Series:
-        if operator.index(exponent) < 0:
-            return self.reciprocal() ** -exponent
         if exponent < 2:
             return self if exponent else self.fixed(np.ones(self.shape, int))
         half = self ** (exponent // 2)

@@ -151,3 +151,10 @@ def test_an_equilibrium_of_few_digits_points_to_the_tolerance():
     with pytest.raises(AssumptionError, match="set `tolerance`"):
         center_manifold(field, [x, y], at=at)
     assert center_manifold(field, [x, y], order=3, at=at, tolerance=1e-5).stability == "stable"
+
+
+def test_the_advice_for_a_root_finders_hopf_point_works():
+    field = [1e-11 * x + y, -x - y**3]
+    with pytest.raises(AssumptionError, match="1e-8 after a root finder"):
+        center_manifold(field, [x, y])
+    assert center_manifold(field, [x, y], tolerance=1e-8).stability == "stable"
