@@ -21,6 +21,7 @@ from symplateau.validation import EPS, Array
 ACCURACY = 1e-12
 STIFF = 50  # the ratio of rates past which an implicit method is faster
 MAX_STAGES = 60  # each shrinks the distance from the manifold by a factor of about e
+GROUP = 128  # states that are integrated as one system
 MAX_EVALUATIONS = 300_000  # of the field, in one run
 
 Rates = Callable[[Array], Array]
@@ -31,7 +32,9 @@ def project(manifold: Numerics, states: Array) -> Array:
     if not manifold.others:
         return states[:, manifold.center]
     with np.errstate(all="ignore"):
-        return np.array([*map(_Projector(manifold), states)])
+        projector = _Projector(manifold)
+        size = 1 if projector.stiff else GROUP  # an implicit method would factor the whole group's matrix
+        return np.concatenate([projector(states[i : i + size]) for i in range(0, len(states), size)])
 
 
 class _Projector:
@@ -55,36 +58,41 @@ class _Projector:
         # To first order, the fibre through (x, h(x) + d) has its base at x - fibre @ d.
         self.fibre = solve_sylvester(-manifold.slow, manifold.fast, manifold.coupling)
 
-    def __call__(self, state: Array) -> Array:
+    def __call__(self, states: Array) -> Array:
         manifold, center, others = self.manifold, self.manifold.center, self.manifold.others
-        reach = abs(state)  # each variable is judged by its own size, so that units do not matter
+        results, pending = np.empty((len(states), len(center))), np.arange(len(states))
+        reach = abs(states)  # each variable is judged by its own size, so that units do not matter
         for stage in range(MAX_STAGES):
-            x = state[None, center]
-            base, error = manifold.lift(x)[0], manifold.errors(x)[0][0]
-            reach = np.max([reach, abs(state), abs(base)], axis=0)
-            if not reach.any():
-                return x[0]
-            sizes = np.where(reach > 0, reach, reach[reach > 0].min())
+            x = states[:, center]
+            base, error = manifold.lift(x), manifold.errors(x)[0]
+            reach = np.max([reach, abs(states), abs(base)], axis=0)
+            least = np.min(reach, axis=1, keepdims=True, where=reach > 0, initial=np.inf)
+            sizes = np.where(reach > 0, reach, np.where(least < np.inf, least, 1))
             floor = ACCURACY * sizes + self.rounding * (sizes + abs(manifold.point))
-            height = (state - base)[others]
+            height, theirs = (states - base)[:, others], sizes[:, others]
             # Before the first stage, an error larger than the height does not make the height negligible.
-            slack = 10 * floor[others] + 3 * bool(stage) * sizes[others] * length(error / sizes[others])
-            if np.all(abs(height) <= slack):
-                if not length(error) <= 0.1 * length(reach):
-                    break
-                return self._run_back(x[0] - self.fibre @ height, stage * self.stage, floor[center])
-            steps = np.sqrt(EPS) * (sizes + abs(manifold.point)) if self.stiff else None
-            state = self._run(manifold.field, state, self.stage, floor, steps)
+            slack = 10 * floor[:, others] + 3 * bool(stage) * theirs * length(error / theirs)[:, None]
+            done = np.all(abs(height) <= slack, axis=1)
+            if not np.all(length(error[done]) <= 0.1 * length(reach[done])):
+                break
+            if done.any():
+                feet = (x - height @ self.fibre.T)[done]
+                results[pending[done]] = self._run_back(feet, stage * self.stage, floor[done][:, center])
+            if done.all():
+                return results
+            steps = np.sqrt(EPS) * (sizes[0] + abs(manifold.point)) if self.stiff else None
+            states = self._run(manifold.field, states[~done], self.stage, floor[~done], steps)
+            pending, reach = pending[~done], reach[~done]
         raise _too_far()
 
     def _run(
-        self, field: Rates, state: Array, time: float, floor: Array, steps: Array | None = None
+        self, field: Rates, states: Array, time: float, floor: Array, steps: Array | None = None
     ) -> Array:
         """Follow a field. `steps` are for differences, if it is stiff; the solver's own drown in rounding."""
         calls = itertools.count()
 
         def checked(_: Any, state: Array) -> Array:
-            image = field(state[None])[0]
+            image = field(state.reshape(states.shape)).ravel()
             if next(calls) > MAX_EVALUATIONS or not abs(image).max() < 1e100:
                 raise _too_far()
             return image
@@ -92,15 +100,18 @@ class _Projector:
         def jacobian(_: Any, state: Array, steps: Any = steps) -> Array:
             return (field(state + np.diag(steps)) - field(state[None])).T / steps
 
+        state = states.ravel()
         if self.discrete:
             for _ in range(int(time)):
                 state = checked(None, state)
-            return state
+            return state.reshape(states.shape)
         options = {"method": "DOP853"} if steps is None else {"method": "BDF", "jac": jacobian}
-        solution = solve_ivp(checked, (0, time), state, t_eval=[time], rtol=ACCURACY, atol=floor, **options)
+        solution = solve_ivp(
+            checked, (0, time), state, t_eval=[time], rtol=ACCURACY, atol=floor.ravel(), **options
+        )
         if not solution.success:
             raise _too_far()
-        return solution.y[:, -1]
+        return solution.y[:, -1].reshape(states.shape)
 
     def _run_back(self, x: Array, time: float, floor: Array) -> Array:
         reduced = self.manifold.reduced
