@@ -100,6 +100,12 @@ class ArrayPrinting:
         matrix, vector = expression.args
         return self._call("np.linalg.solve", matrix, self._lifted(vector, 2, "Atom")) + "[..., 0]"
 
+    def _print_Larger(self, expression: sp.Expr) -> str:
+        return self._call("np.maximum", *expression.args)
+
+    def _print_Sign(self, expression: sp.Expr) -> str:
+        return self._call("np.sign", *expression.args)
+
     def _print_Total(self, expression: sp.Expr) -> str:
         return self._call("np.sum", *expression.args, "axis=-1")
 

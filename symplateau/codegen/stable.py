@@ -60,7 +60,7 @@ class Sigmoid(Stable):
 
     def safe(self) -> sp.Expr:
         x = self.args[0]
-        return sp.Piecewise((1, x >= 0), (_decay(x), True)) / (1 + _decay(x))
+        return Larger(_decay(x), Sign(x)) / (1 + _decay(x))
 
 
 class Softplus(Stable):
@@ -72,7 +72,7 @@ class Softplus(Stable):
 
     def safe(self) -> sp.Expr:
         x = self.args[0]
-        return sp.Piecewise((x, x >= 0), (0, True)) + Log1p(_decay(x))
+        return Larger(x, 0) + Log1p(_decay(x))
 
 
 class Erfc(Stable):
@@ -95,6 +95,18 @@ class Log1p(sp.Function):
     is_real = True
 
 
+class Larger(sp.Function):
+    """The larger of two. A choice by sign is several times slower in NumPy, as it mispredicts branches."""
+
+    is_real = True
+
+
+class Sign(sp.Function):
+    """-1, 0 or 1, printed as it stands."""
+
+    is_real = True
+
+
 def textbook(expression: sp.Expr) -> sp.Expr:
     """The expression in SymPy's own functions."""
     return expression.replace(lambda e: isinstance(e, Stable), lambda e: e.textbook())
@@ -102,7 +114,17 @@ def textbook(expression: sp.Expr) -> sp.Expr:
 
 def safe(expression: sp.Expr) -> sp.Expr:
     """The expression in operations that floating point performs accurately."""
+    expression = expression.replace(lambda e: isinstance(e, sp.Piecewise), _ramp)
     return expression.replace(lambda e: isinstance(e, Stable), lambda e: e.safe())
+
+
+def _ramp(pieces: sp.Expr) -> sp.Expr:
+    """ReLU and its slope, without a choice by sign."""
+    for x in pieces.free_symbols:
+        for above, form in ((x, x), (1, Sign(x))):
+            if pieces == sp.Piecewise((0, x <= 0), (above, True)):
+                return Larger(form, 0)
+    return pieces
 
 
 def stabilize(expression: sp.Expr) -> sp.Expr:

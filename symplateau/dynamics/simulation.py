@@ -60,8 +60,6 @@ def simulate(
 
     samples = sampler.batch_size if sampler else len(problem.data)
     plain = Stepper(problem, learning_rate, samples, len(starts), steps, bool(sampler))
-    # Once a large block has been freed, glibc keeps the pages of smaller ones for the next chunk.
-    np.empty(2**21)
     # A plain pool, unlike Numba's own, survives a fork and can be stopped.
     with (
         ThreadPoolExecutor(threads, "simulate") as pool,

@@ -69,23 +69,23 @@ def tanh_jet3(a: Any) -> Any:
 def logistic(a: Any) -> Any:
     """φ(a).
 
-    Operations: 6.
+    Operations: 7.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
-    return np.where(a >= 0, 1.0, t0)/(t0 + 1)
+    return np.maximum(t0, np.sign(a))/(t0 + 1)
 
 
 def logistic_jet1(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 1.
 
-    Operations: 8.
+    Operations: 9.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
     return (
-        np.where(a >= 0, 1.0, t0)/t1,
+        np.maximum(t0, np.sign(a))/t1,
         t0/t1**2,
     )
 
@@ -93,14 +93,14 @@ def logistic_jet1(a: Any) -> Any:
 def logistic_jet2(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 2.
 
-    Operations: 12.
+    Operations: 13.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
     t2 = t0/t1**2
     return (
-        np.where(a >= 0, 1.0, t0)/t1,
+        np.maximum(t0, np.sign(a))/t1,
         t2,
         -t2*np.tanh((1/2)*a),
     )
@@ -109,7 +109,7 @@ def logistic_jet2(a: Any) -> Any:
 def logistic_jet3(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 3.
 
-    Operations: 18.
+    Operations: 19.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
@@ -117,7 +117,7 @@ def logistic_jet3(a: Any) -> Any:
     t2 = t0/t1**2
     t3 = np.tanh((1/2)*a)
     return (
-        np.where(a >= 0, 1.0, t0)/t1,
+        np.maximum(t0, np.sign(a))/t1,
         t2,
         -t2*t3,
         (1/2)*t2*(-4*t2 + 2*t3**2),
@@ -127,23 +127,23 @@ def logistic_jet3(a: Any) -> Any:
 def sgm(a: Any) -> Any:
     """φ(a).
 
-    Operations: 7.
+    Operations: 9.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-2*np.abs(a))
-    return np.where(a >= 0, 1.0, t0)/(t0 + 1)
+    return np.maximum(t0, np.sign(2*a))/(t0 + 1)
 
 
 def sgm_jet1(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 1.
 
-    Operations: 10.
+    Operations: 12.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-2*np.abs(a))
     t1 = t0 + 1
     return (
-        np.where(a >= 0, 1.0, t0)/t1,
+        np.maximum(t0, np.sign(2*a))/t1,
         2*t0/t1**2,
     )
 
@@ -151,14 +151,14 @@ def sgm_jet1(a: Any) -> Any:
 def sgm_jet2(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 2.
 
-    Operations: 14.
+    Operations: 16.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-2*np.abs(a))
     t1 = t0 + 1
     t2 = t0/t1**2
     return (
-        np.where(a >= 0, 1.0, t0)/t1,
+        np.maximum(t0, np.sign(2*a))/t1,
         2*t2,
         -4*t2*np.tanh(a),
     )
@@ -167,7 +167,7 @@ def sgm_jet2(a: Any) -> Any:
 def sgm_jet3(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 3.
 
-    Operations: 18.
+    Operations: 20.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-2*np.abs(a))
@@ -176,7 +176,7 @@ def sgm_jet3(a: Any) -> Any:
     t3 = np.tanh(a)
     t4 = 4*t2
     return (
-        np.where(a >= 0, 1.0, t0)/t1,
+        np.maximum(t0, np.sign(2*a))/t1,
         2*t2,
         -t3*t4,
         t4*(2*t3**2 - t4),
@@ -241,7 +241,7 @@ def softplus(a: Any) -> Any:
     Operations: 6.
     """
     a = np.asarray(a, dtype=float)
-    return np.log1p(np.exp(-np.abs(a))) + np.where(a >= 0, a, 0.0)
+    return np.maximum(a, 0) + np.log1p(np.exp(-np.abs(a)))
 
 
 def softplus_jet1(a: Any) -> Any:
@@ -251,10 +251,9 @@ def softplus_jet1(a: Any) -> Any:
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
-    t1 = a >= 0
     return (
-        np.log1p(t0) + np.where(t1, a, 0.0),
-        np.where(t1, 1.0, t0)/(t0 + 1),
+        np.maximum(a, 0) + np.log1p(t0),
+        np.maximum(t0, np.sign(a))/(t0 + 1),
     )
 
 
@@ -265,12 +264,11 @@ def softplus_jet2(a: Any) -> Any:
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
-    t1 = a >= 0
-    t2 = t0 + 1
+    t1 = t0 + 1
     return (
-        np.log1p(t0) + np.where(t1, a, 0.0),
-        np.where(t1, 1.0, t0)/t2,
-        t0/t2**2,
+        np.maximum(a, 0) + np.log1p(t0),
+        np.maximum(t0, np.sign(a))/t1,
+        t0/t1**2,
     )
 
 
@@ -281,14 +279,13 @@ def softplus_jet3(a: Any) -> Any:
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
-    t1 = a >= 0
-    t2 = t0 + 1
-    t3 = t0/t2**2
+    t1 = t0 + 1
+    t2 = t0/t1**2
     return (
-        np.log1p(t0) + np.where(t1, a, 0.0),
-        np.where(t1, 1.0, t0)/t2,
-        t3,
-        -t3*np.tanh((1/2)*a),
+        np.maximum(a, 0) + np.log1p(t0),
+        np.maximum(t0, np.sign(a))/t1,
+        t2,
+        -t2*np.tanh((1/2)*a),
     )
 
 
@@ -362,22 +359,22 @@ def gelu_jet3(a: Any) -> Any:
 def silu(a: Any) -> Any:
     """φ(a).
 
-    Operations: 7.
+    Operations: 8.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
-    return a*np.where(a >= 0, 1.0, t0)/(t0 + 1)
+    return a*np.maximum(t0, np.sign(a))/(t0 + 1)
 
 
 def silu_jet1(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 1.
 
-    Operations: 11.
+    Operations: 12.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
-    t2 = np.where(a >= 0, 1.0, t0)/t1
+    t2 = np.maximum(t0, np.sign(a))/t1
     return (
         a*t2,
         a*t0/t1**2 + t2,
@@ -387,12 +384,12 @@ def silu_jet1(a: Any) -> Any:
 def silu_jet2(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 2.
 
-    Operations: 16.
+    Operations: 17.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
-    t2 = np.where(a >= 0, 1.0, t0)/t1
+    t2 = np.maximum(t0, np.sign(a))/t1
     t3 = t0/t1**2
     return (
         a*t2,
@@ -404,12 +401,12 @@ def silu_jet2(a: Any) -> Any:
 def silu_jet3(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 3.
 
-    Operations: 25.
+    Operations: 26.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
-    t2 = np.where(a >= 0, 1.0, t0)/t1
+    t2 = np.maximum(t0, np.sign(a))/t1
     t3 = t0/t1**2
     t4 = a*t3
     t5 = np.tanh((1/2)*a)
@@ -478,7 +475,7 @@ def relu(a: Any) -> Any:
     Operations: 1.
     """
     a = np.asarray(a, dtype=float)
-    return np.where(a <= 0, 0.0, a)
+    return np.maximum(a, 0)
 
 
 def relu_jet1(a: Any) -> Any:
@@ -487,10 +484,9 @@ def relu_jet1(a: Any) -> Any:
     Operations: 3.
     """
     a = np.asarray(a, dtype=float)
-    t0 = a <= 0
     return (
-        np.where(t0, 0.0, a),
-        np.where(t0, 0.0, 1.0),
+        np.maximum(a, 0),
+        np.maximum(np.sign(a), 0),
     )
 
 
@@ -542,7 +538,7 @@ def binary_cross_entropy(y: Any, t: Any) -> Any:
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
     t0 = np.log1p(np.exp(-np.abs(y)))
-    return t*(t0 + np.where(y <= 0, -y, 0.0)) + (1 - t)*(t0 + np.where(y >= 0, y, 0.0))
+    return t*(t0 + np.maximum(-y, 0)) + (1 - t)*(t0 + np.maximum(y, 0))
 
 
 def binary_cross_entropy_jet1(y: Any, t: Any) -> Any:
@@ -552,15 +548,14 @@ def binary_cross_entropy_jet1(y: Any, t: Any) -> Any:
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
-    t0 = np.exp(-np.abs(y))
-    t1 = np.log1p(t0)
-    t2 = y <= 0
-    t3 = y >= 0
-    t4 = 1/(t0 + 1)
-    t5 = np.where(t3, 1.0, t0)
+    t0 = -y
+    t1 = np.exp(-np.abs(y))
+    t2 = np.log1p(t1)
+    t3 = np.maximum(t1, np.sign(y))
+    t4 = 1/(t1 + 1)
     return (
-        t*(t1 + np.where(t2, -y, 0.0)) + (1 - t)*(t1 + np.where(t3, y, 0.0)),
-        -t*t4*t5 - t*t4*np.where(t2, 1.0, t0) + t4*t5,
+        t*(t2 + np.maximum(t0, 0)) + (1 - t)*(t2 + np.maximum(y, 0)),
+        -t*t3*t4 - t*t4*np.maximum(t1, np.sign(t0)) + t3*t4,
     )
 
 
@@ -572,17 +567,16 @@ def binary_cross_entropy_jet2(y: Any, t: Any) -> Any:
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
     batch = np.broadcast_shapes(y.shape, t.shape)
-    t0 = np.exp(-np.abs(y))
-    t1 = np.log1p(t0)
-    t2 = y <= 0
-    t3 = y >= 0
-    t4 = t0 + 1
+    t0 = -y
+    t1 = np.exp(-np.abs(y))
+    t2 = np.log1p(t1)
+    t3 = np.maximum(t1, np.sign(y))
+    t4 = t1 + 1
     t5 = 1/t4
-    t6 = np.where(t3, 1.0, t0)
     return (
-        t*(t1 + np.where(t2, -y, 0.0)) + (1 - t)*(t1 + np.where(t3, y, 0.0)),
-        -t*t5*t6 - t*t5*np.where(t2, 1.0, t0) + t5*t6,
-        t0/t4**2 + np.zeros(batch),
+        t*(t2 + np.maximum(t0, 0)) + (1 - t)*(t2 + np.maximum(y, 0)),
+        -t*t3*t5 - t*t5*np.maximum(t1, np.sign(t0)) + t3*t5,
+        t1/t4**2 + np.zeros(batch),
     )
 
 

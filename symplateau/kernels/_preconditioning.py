@@ -11,11 +11,11 @@ import numpy as np
 def preconditioner_scales(a: Any) -> Any:
     """The diagonal s of A (4.9).
 
-    Operations: 6.
+    Operations: 7.
     """
     a = np.asarray(a, dtype=float)
     t0 = np.exp(-np.abs(a))
-    return np.where(a >= 0, 1.0, t0)/(t0 + 1)
+    return np.maximum(t0, np.sign(a))/(t0 + 1)
 
 
 def rayleigh_gradient(a: Any, e: Any, image: Any) -> Any:
@@ -33,12 +33,12 @@ def rayleigh_gradient(a: Any, e: Any, image: Any) -> Any:
 def trace_gradient(a: Any, diagonal: Any) -> Any:
     """The gradient in a of the trace of G, given the diagonal of H.
 
-    Operations: 10.
+    Operations: 11.
     """
     a = np.asarray(a, dtype=float)
     diagonal = np.asarray(diagonal, dtype=float)
     t0 = np.exp(-np.abs(a))
-    return 2*t0*diagonal*np.where(a >= 0, 1.0, t0)/(t0 + 1)**3
+    return 2*t0*diagonal*np.maximum(t0, np.sign(a))/(t0 + 1)**3
 
 
 def ratio_gradient(top: Any, top_slope: Any, bottom: Any, bottom_slope: Any) -> Any:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from symplateau.model.data import Data
 from symplateau.model.functions import Loss, LossJet
 from symplateau.model.network import Network
@@ -13,6 +15,10 @@ Block = tuple[Array, Array, Array]  # inputs (..., n, S), targets (..., m, S) an
 
 _BLOCK_ELEMENTS = 32_768  # in the widest layer, so that a layer's arrays stay in the cache
 BLOCK_UNIT = 256  # samples; every block but the last is a multiple of it
+
+# glibc returns the pages of each pass's temporaries to the system, at four times the cost of the arithmetic,
+# until it has once freed a larger block. This one is never touched, and so costs nothing.
+np.empty(2**21)
 
 
 @dataclass

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _MAX_EXACT_PASSES = 500  # backward passes for an exact diagonal; past it an estimate is cheaper
 _PROBES = 100
+_WORTH_COMPILING = 5e9  # parameters² × samples of a deep network's dense Hessian: a second or so
 
 
 class Problem:
@@ -102,6 +103,9 @@ class Problem:
         validation.within_limit(
             self.size, validation.MAX_DENSE, "rows in a dense matrix", "Use hessian_operator."
         )
+        if len(self.network.activations) > 1 and self.size**2 * len(self.data) > _WORTH_COMPILING:
+            products = self.hessian_operator(theta) @ np.eye(self.size)
+            return _finite((products + products.T) / 2, "Hessian")
         hessian = dense_hessian(self.network, self.passes(self._parameters(theta), 2))
         hessian[np.diag_indices(self.size)] += self.penalty
         return _finite(hessian, "Hessian")
