@@ -158,7 +158,7 @@ def center_manifold(variables):
     return lambda: spl.center_manifold(field, x, order=5).graph
 
 
-@case("points", 10, 1_000, 10_000)
+@case("points", 3, 100, 1_000)
 def lift_project_radius(points):
     manifold, (offsets, _) = spl.center_manifold(*chain(5), order=5), regression(points, 2)
     return lambda: (manifold.project(manifold.lift(offsets / 50) + 1e-3), manifold.radius())

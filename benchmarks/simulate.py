@@ -146,7 +146,7 @@ def time_jax(case, problem, starts):
         descend = jax_descent(case, problem, form)
         draw, key = jax_draws(case, problem) if case.batch else (lambda seed: (), None)
         run = jax.jit(lambda theta, seed, descend=descend, draw=draw: descend(theta, *draw(seed)))
-        first, later, theta = timing.measure(lambda run=run, key=key: np.asarray(run(starts, key)), 0, 1)
+        first, later, theta = timing.measure(lambda run=run, key=key: np.asarray(run(starts, key)))
         results.append((later, first, theta, descend))
     later, first, theta, descend = min(results, key=lambda result: result[0])
     if case.batch:
@@ -164,7 +164,7 @@ def compare(case):
             problem, starts, steps, case.rate, case.batch, record_every=steps, backend=backend, progress=False
         ).theta[:, -1]
 
-    first, later, theta = timing.measure(lambda: ours("auto", case.steps), 0.2, 1)
+    first, later, theta = timing.measure(lambda: ours("auto", case.steps))
     share = max(2, case.steps // 50)
     numpy_time = timing.once(lambda: ours("numpy", share))[0] * case.steps / share
     jax_first, jax_later, expected = time_jax(case, problem, starts)
