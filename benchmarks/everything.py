@@ -182,7 +182,7 @@ def from_to_sklearn(units):
     from sklearn.neural_network import MLPRegressor
 
     x, y = regression(2_000, 12)
-    model = MLPRegressor((units,), random_state=0).partial_fit(x, y)
+    model = MLPRegressor(hidden_layer_sizes=(units,), random_state=0).partial_fit(x, y)
     return lambda: spl.to_sklearn(model, spl.from_sklearn(model, x, y)[1])
 
 

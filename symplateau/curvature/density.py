@@ -39,7 +39,7 @@ class SpectralDensity:
 
     def share(self, low: float, high: float) -> Estimate:
         """The share of the smoothed density between `low` and `high`."""
-        low, high = (real(np.clip(x, self.grid[0], self.grid[-1]), "low, high") for x in (low, high))
+        low, high = (x if x in (-np.inf, np.inf) else real(x, "low, high") for x in (low, high))
         spacing = self.grid[1] - self.grid[0]
         covered = np.minimum(self.grid + spacing / 2, high) - np.maximum(self.grid - spacing / 2, low)
         covered = np.maximum(covered, 0)
