@@ -51,7 +51,7 @@ def realizable() -> Plateau:
 
 def starts(plateau: Plateau, count: int = 50, seed: int = 0, spread: float = 0.2) -> Array:
     """The paper's starts about θ_1: w1, w2, v and z each move uniformly within ±`spread`."""
-    plateau.require_one_output("The paper's choice of starts")
+    validation.instance(plateau, Plateau, "plateau").require_one_output("The paper's choice of starts")
     rng = np.random.default_rng(validation.integer(seed, "seed", least=0))
     count, spread = validation.integer(count, "count"), validation.positive(spread, "spread")
     w1, w2, v1, v2 = plateau.coordinates.pair

@@ -208,6 +208,7 @@ def from_the_wider_line():
         (lambda: search(np.sin(COLUMN), unit=1), "unit"),
         (lambda: search(np.sin(COLUMN), network=spl.Network([1, 1])), "no hidden layer"),
         (lambda: examples.example1().classify(np.nan), "NaN"),
+        (lambda: examples.starts("example1"), "Plateau"),
         (lambda: examples.example1().nullity("1/0"), "finite number"),
         (lambda: examples.example1().nullity(0.5, digits=10**6), "limit"),
         (lambda: examples.example1().to_xi([1, 2, 3]), "shape"),
