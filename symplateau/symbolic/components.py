@@ -4,7 +4,7 @@ This route writes out every component of every vector, differentiates the loss i
 the form (3.4) of the flow, ξ' = -J Jᵀ ∇L.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import sympy as sp
 
@@ -87,6 +87,28 @@ def differences(
         kept = sp.Add(*(term for term in sp.Add.make_args(series) if jets_of(term)[1] not in CRITICAL))
         gaps.append(kept - _integrand(result, p, index))
     return gaps
+
+
+def check(
+    results: Sequence[sp.Expr],
+    route: Callable[[Chart, sp.Expr, int], list[sp.Expr]],
+    chart: Chart,
+    share: sp.Expr,
+    orders: Sequence[int],
+    fast: int = 1,
+) -> list[sp.Expr]:
+    """The `differences` in every dimension from `flow` or `chart_gradient`.
+
+    `results` are the last of the blocks w, v, u and z, each expanded to its own order.
+    """
+    return [
+        gap
+        for p in DIMENSIONS
+        for result, samples, order in zip(
+            results, split(route(chart, share, p), p)[-len(results) :], orders, strict=True
+        )
+        for gap in differences(result, samples, p, order, fast)
+    ]
 
 
 def split(flat: Sequence[sp.Expr], p: int) -> list[Sequence[sp.Expr]]:

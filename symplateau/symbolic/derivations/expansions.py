@@ -55,14 +55,7 @@ def derive() -> Derivation:
         page.equations(*zip(_LEFT, scaled, strict=True))
         name = "(3.7) and (3.8)" if end else r"(3.7) and (3.8) with the units exchanged ($u, z \to -u, -z$)"
         page.compare(name, *zip(_LEFT, scaled, _printed(sign), strict=True))
-        gaps = [
-            gap
-            for p in components.DIMENSIONS
-            for rate, samples in zip(
-                rates, components.split(components.flow(CENTER, end, p), p)[2:], strict=True
-            )
-            for gap in components.differences(rate, samples, p, order=2)
-        ]
+        gaps = components.check(rates, components.flow, CENTER, end, (2, 2))
         page.confirm(f"{components.CHECK}, through (3.4)", *gaps)
         doc = f"(3.7) and (3.8): (u', z') to second order in the offsets (a, b, u, c) from ξ_{end}."
         outputs = [row / v_star for row in scaled]

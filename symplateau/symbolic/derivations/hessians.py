@@ -25,14 +25,7 @@ def _gradient(chart: Chart) -> tuple[list[sp.Expr], list[sp.Expr]]:
 
 
 def _componentwise(chart: Chart, rows: list[sp.Expr]) -> list[sp.Expr]:
-    return [
-        gap
-        for p in components.DIMENSIONS
-        for row, samples in zip(
-            rows, components.split(components.chart_gradient(chart, lam, p), p), strict=True
-        )
-        for gap in components.differences(row, samples, p, order=1)
-    ]
+    return components.check(rows, components.chart_gradient, chart, lam, (1, 1, 1, 1))
 
 
 def _one_output(page: Page) -> None:

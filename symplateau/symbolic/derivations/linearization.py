@@ -44,12 +44,7 @@ def derive() -> Derivation:
     page.text(r"So $\dot\xi = -\tilde A_\lambda (\xi - \xi_\lambda)$, where the lower $P$ is a row:")
     matrix = perceptron.blocks([-rate for rate in rates])
     page.equations((_NAME, matrix))
-    gaps = [
-        gap
-        for p in components.DIMENSIONS
-        for rate, samples in zip(rates, components.split(components.flow(CENTER, lam, p), p), strict=True)
-        for gap in components.differences(rate, samples, p, order=1)
-    ]
+    gaps = components.check(rates, components.flow, CENTER, lam, (1, 1, 1, 1))
     page.confirm(f"{components.CHECK}, through (3.4)", *gaps)
 
     page.section("The printed matrix")

@@ -40,14 +40,7 @@ def _at_end(page: Page, end: int) -> list[Kernel]:
     page.equations(*h)
     page.text("With these $a$ and $b$, the reduced system to third order is")
     page.equations(*zip(RATES[2:], rates[2:], strict=True))
-    gaps = [
-        gap
-        for p in components.DIMENSIONS
-        for rate, samples, order in zip(
-            rates, components.split(components.flow(CENTER, end, p), p), _ORDERS, strict=True
-        )
-        for gap in components.differences(rate, samples, p, order, fast=2)
-    ]
+    gaps = components.check(rates, components.flow, CENTER, end, _ORDERS, fast=2)
     page.confirm(f"{components.CHECK}, through (3.4)", *gaps, *_residuals(rates[:2], h))
 
     leading = [expectation(rate) for rate in taylor(flow[2:], grading, 2)]

@@ -35,15 +35,8 @@ def derive() -> Derivation:
         for row, k in zip(exact, _ORDERS, strict=True)
     ]
     page.equations(*zip((rf"\partial_{name} L_2" for name in "wvuz"), rows, strict=True))
-    gaps = [
-        gap.subs(ell[1], 0)
-        for p in components.DIMENSIONS
-        for row, samples, order in zip(
-            rows, components.split(components.chart_gradient(CENTER, 1, p), p), _ORDERS, strict=True
-        )
-        for gap in components.differences(row, samples, p, order, fast=3)
-    ]
-    page.confirm(components.CHECK, *gaps)
+    gaps = components.check(rows, components.chart_gradient, CENTER, 1, _ORDERS, fast=3)
+    page.confirm(components.CHECK, *(gap.subs(ell[1], 0) for gap in gaps))
 
     metric = perceptron.metric(CENTER).subs(lam, 1)
     page.text(r"The flow is $\dot\xi = -G\, \nabla L_2$ by (3.4), and at $\xi_1$")
