@@ -46,23 +46,10 @@ def polish(problem: Metered, start: Array, levels: Levels, patient: bool) -> Pol
     polished = _Descent(problem, start, levels, is_gone).run()
     if polished.near and problem.smooth and problem.affords_hessian:
         with contextlib.suppress(AssumptionError, ConvergenceError, NonFiniteError, LimitError):
-            minimum = certify(*_without_gauge(problem, polished.theta, levels), start)
+            minimum = certify(problem, polished.theta, start)
             loss = problem.loss(minimum.theta)
             return Polished(minimum.theta, loss, True, polished.far, 0.0, minimum.doubt, minimum)
     return polished
-
-
-def _without_gauge(problem: Metered, theta: Array, levels: Levels) -> tuple[Metered, Array]:
-    """Softmax ignores a common shift of the output biases. If a penalty spares these, pin one at zero."""
-    network = problem.network
-    biases = network.unpack(np.arange(problem.size))[-1][:, 0]
-    spared = network.biases[-1] and problem.penalty.any() and not problem.penalty[biases].any()
-    if problem.loss_function.separable or not spared:
-        return problem, theta
-    penalty, theta = problem.penalty.copy(), theta.copy()
-    penalty[biases[-1]] = levels.span
-    theta[biases] -= theta[biases[-1]]
-    return Metered(problem, problem.meter, network, penalty), theta
 
 
 def has_cleared(loss: float, levels: Levels) -> bool:

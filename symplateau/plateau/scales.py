@@ -54,9 +54,15 @@ def brought_to_scale(problem: Problem, theta: Array) -> Array | None:
 
 
 def free_parameters(problem: Problem) -> Array:
-    """The indices of θ, less the last output's row under softmax, which ignores a common shift."""
-    fixed = 0 if problem.loss_function.separable or problem.penalty.any() else problem.network.shapes[-1][1]
-    return np.arange(problem.size - fixed)
+    """The indices of θ, less one for each flat direction of a softmax.
+
+    It ignores a common shift of any column of the output layer, unless a penalty sees that column.
+    """
+    indices = np.arange(problem.size)
+    if problem.loss_function.separable:
+        return indices
+    outputs = problem.network.unpack(indices)[-1]
+    return np.delete(indices, outputs[-1, ~problem.penalty[outputs].any(axis=0)])
 
 
 def _output_sizes(problem: Problem) -> Array:
