@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from symplateau import kernels
 from symplateau.diagnosis.collapse import Collapse, Group
 from symplateau.diagnosis.findings import Finding, Kind
 from symplateau.diagnosis.polish import Polished
 from symplateau.errors import AssumptionError, ConvergenceError, LimitError
 from symplateau.model import Problem
 from symplateau.plateau import Plateau
-from symplateau.plateau.splitting import Splitting, Verdict, splitting_matrices
+from symplateau.plateau.splitting import Splitting, Verdict, splitting_matrices, twist
 from symplateau.validation import Array
 
 MAX_FAN_IN = 2_000  # rows of H
@@ -29,11 +28,7 @@ def matrices(problem: Problem, theta: Array, layer: int, unit: int) -> tuple[Arr
     """H and M; H is None where it needs a φ'' that does not exist."""
     if problem.smooth:
         return splitting_matrices(problem, theta, layer, unit)
-    M = np.zeros(())
-    for state in problem.passes(theta, 1):
-        x, slope = state.inputs[layer].T, state.jets[layer][1][unit]
-        M = M + kernels.moment_M(np.ones(len(x)), x, state.deltas[layer + 1], slope)
-    return None, M
+    return None, np.sum([twist(state, layer, unit) for state in problem.passes(theta, 1)], axis=0)
 
 
 def judge(collapse: Collapse, polished: Polished, group: Group, fits: bool, affordable: bool) -> Finding:

@@ -12,6 +12,7 @@ import numpy as np
 from symplateau import kernels, validation
 from symplateau.errors import InputError
 from symplateau.model import Network, Problem
+from symplateau.model.backprop import Pass
 from symplateau.validation import Array
 
 _IRRATIONAL_DIGITS = 1_000
@@ -38,11 +39,17 @@ def splitting_matrices(problem: Problem, theta: Array, layer: int, unit: int) ->
     """H of (2.1) and M of (2.2) for a unit of any hidden layer; the next layer's units are its outputs."""
     H, M = np.zeros(()), np.zeros(())
     for state in problem.passes(theta, 2):
-        x, (_, slope, bend) = state.inputs[layer].T, state.jets[layer]
+        x, bend = state.inputs[layer].T, state.jets[layer][2][unit]
         # The backpropagated signals hold the samples' weights, and `backs` holds v* too.
-        H = H + kernels.moment_H(np.ones(len(x)), x, 1.0, state.backs[layer][unit], bend[unit])
-        M = M + kernels.moment_M(np.ones(len(x)), x, state.deltas[layer + 1], slope[unit])
+        H = H + kernels.moment_H(np.ones(len(x)), x, 1.0, state.backs[layer][unit], bend)
+        M = M + twist(state, layer, unit)
     return (H + H.T) / 2, M
+
+
+def twist(state: Pass, layer: int, unit: int) -> Array:
+    """One pass's term of M, which needs no φ''."""
+    x = state.inputs[layer].T
+    return kernels.moment_M(np.ones(len(x)), x, state.deltas[layer + 1], state.jets[layer][1][unit])
 
 
 @dataclass(frozen=True)
