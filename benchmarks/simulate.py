@@ -99,6 +99,7 @@ CASES = [
     Case("wide and deep", [100, 256, 256, 10], 10, loss="softmax_cross_entropy", starts=2),
     Case("wide, one start", [300, 400, 10], 5, "gelu", starts=1, samples=2000),
     Case("very wide", [784, 1000, 10], 2, "relu", starts=2, rate=0.001),
+    Case("over a million", [784, 1500, 10], 4, "relu", starts=2, rate=0.001),
     Case("wide, online", [100, 200, 1], 2000, starts=2, batch=1, rate=0.002),
     Case("wide, minibatch of 64", [100, 256, 10], 100, "relu", starts=4, batch=64),
 ]
