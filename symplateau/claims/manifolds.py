@@ -11,9 +11,9 @@ from symplateau.dynamics.flows import flow
 from symplateau.errors import AssumptionError, ConvergenceError
 from symplateau.examples import example1, example2
 from symplateau.model import Data, Network, Problem
+from symplateau.model.scales import natural_units
 from symplateau.plateau import Plateau, find_plateau
 from symplateau.plateau.reduction import chart_rates
-from symplateau.plateau.scales import natural_units
 from symplateau.validation import EPS, Array
 
 ORDERS = (2, 3, 4)

@@ -7,9 +7,9 @@ import numpy as np
 
 from symplateau.claims.registry import Evidence, slope
 from symplateau.errors import AssumptionError
+from symplateau.model.scales import natural_units
 from symplateau.plateau import Plateau
 from symplateau.plateau.reduction import chart_rates
-from symplateau.plateau.scales import natural_units
 from symplateau.validation import Array
 
 SHARES = (-0.7, 0.3, 0.8, 1.6)  # values of λ on both parts of the line

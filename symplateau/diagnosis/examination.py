@@ -11,16 +11,16 @@ from symplateau import validation
 from symplateau.curvature.operators import generator
 from symplateau.diagnosis.activity import Suspect, Tolerance, measure_activity
 from symplateau.diagnosis.collapse import Collapse
-from symplateau.diagnosis.escape import Route
 from symplateau.diagnosis.findings import Finding, Kind
 from symplateau.diagnosis.levels import Levels
 from symplateau.diagnosis.metering import Meter, Metered
 from symplateau.diagnosis.moves import Escape
 from symplateau.diagnosis.polish import Polished, descend_further, polish
 from symplateau.diagnosis.report import Report, Status
+from symplateau.diagnosis.route import Route
 from symplateau.diagnosis.verdicts import judge
 from symplateau.model import Problem
-from symplateau.plateau.splitting import Verdict
+from symplateau.plateau.verdict import Verdict
 from symplateau.validation import Array
 
 MAX_WIDTH = 50_000

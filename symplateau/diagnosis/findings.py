@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symplateau.plateau.splitting import Verdict
+from symplateau.plateau.verdict import Verdict
 from symplateau.validation import Array
 
 

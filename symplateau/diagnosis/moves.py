@@ -10,7 +10,7 @@ import numpy as np
 from symplateau.curvature import SymmetricOperator, UnresolvedSpectrumError, extreme_eigenpairs
 from symplateau.diagnosis.metering import Metered
 from symplateau.diagnosis.verdicts import matrices
-from symplateau.plateau.scales import natural_units
+from symplateau.model.scales import natural_units
 from symplateau.validation import Array
 
 _OUTSIDE = 1.5  # the λ from which a pair parts outside [0, 1]

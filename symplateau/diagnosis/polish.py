@@ -11,8 +11,8 @@ import scipy.optimize
 from symplateau.diagnosis.levels import Levels
 from symplateau.diagnosis.metering import Metered
 from symplateau.errors import AssumptionError, ConvergenceError, LimitError, NonFiniteError
+from symplateau.model.scales import natural_units
 from symplateau.plateau.minimum import Minimum, certify
-from symplateau.plateau.scales import natural_units
 from symplateau.validation import Array
 
 _SMALL_GAIN, _SMALL_LATE_GAIN = 0.1, 0.005  # of the loss above its floor

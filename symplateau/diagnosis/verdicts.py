@@ -11,7 +11,7 @@ from symplateau.diagnosis.polish import Polished
 from symplateau.errors import AssumptionError, ConvergenceError, LimitError
 from symplateau.model import Problem
 from symplateau.plateau import Plateau
-from symplateau.plateau.splitting import Splitting, Verdict, splitting_matrices, twist
+from symplateau.plateau.verdict import Splitting, Verdict, splitting_matrices, twist
 from symplateau.validation import Array
 
 MAX_FAN_IN = 2_000  # rows of H

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from symplateau.codegen.lanes import Lanes, Memory, least, repeat
 from symplateau.dynamics.loop import SHORT_SUM, Backpropagation
+from symplateau.simd.lanes import Lanes, Memory, least, repeat
 
 _LONG_ROW = 24  # weights; from here on a row of the gradient fills vectors by itself
 _MANY_ROWS = 8  # to repay transposing a layer's inputs

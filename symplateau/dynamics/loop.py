@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from symplateau.codegen import elementary
-from symplateau.codegen.lanes import WHOLE, Lanes, Memory, Tensor, greatest, repeat, when
+from symplateau.simd import elementary
+from symplateau.simd.lanes import WHOLE, Lanes, Memory, Tensor, greatest, repeat, when
 
 _FEW_UNITS, SHORT_SUM = 4, 8  # loops up to these lengths are written out
 MOST_ACROSS_STARTS = 4096  # parameters; a vector for each of them fits in the second cache

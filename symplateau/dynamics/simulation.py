@@ -84,8 +84,8 @@ def _fastest(plain: Stepper, backend: str, pool: Executor) -> Stepper:
         return plain
     if require("numba", "fast").config.DISABLE_JIT:  # the loop has no form that Python could run
         return plain
-    from symplateau.codegen.lane_printer import UnprintableError
     from symplateau.dynamics.compiled import compiled_stepper
+    from symplateau.simd.lane_printer import UnprintableError
 
     try:
         return compiled_stepper(plain, pool)

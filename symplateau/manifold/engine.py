@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from symplateau.errors import LimitError
-from symplateau.manifold.domains import Domain
 from symplateau.manifold.linear import LinearPart
-from symplateau.manifold.monomials import count_monomials, monomials
-from symplateau.manifold.series import Series
 from symplateau.manifold.tape import Field
 from symplateau.progress import progress_bar
+from symplateau.series.domains import Domain
+from symplateau.series.monomials import count_monomials, monomials
+from symplateau.series.series import Series
 from symplateau.validation import MAX_DENSE, Array, within_limit
 
 MAX_ORDER = 200

@@ -11,7 +11,7 @@ from sympy.polys.matrices import DomainMatrix
 
 from symplateau.errors import AssumptionError
 from symplateau.manifold.float_spectrum import axis_name
-from symplateau.manifold.signs import NEGATIVE, POSITIVE, ZERO, possible_signs, vanishes
+from symplateau.series.signs import NEGATIVE, POSITIVE, ZERO, possible_signs, vanishes
 
 LAMBDA = sp.Dummy("λ")
 

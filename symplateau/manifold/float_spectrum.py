@@ -15,7 +15,7 @@ import sympy as sp
 from scipy.sparse.csgraph import connected_components
 
 from symplateau.errors import AssumptionError
-from symplateau.manifold.domains import Domain, Multiprecision
+from symplateau.series.domains import Domain, Multiprecision
 from symplateau.validation import EPS, Array
 
 STATIONS = (0.77, 0.53, 0.31, 0.0)  # along the way from the axis to an eigenvalue

@@ -9,7 +9,7 @@ import scipy.linalg
 import scipy.sparse
 from scipy.sparse.linalg import splu
 
-from symplateau.manifold.domains import Domain
+from symplateau.series.domains import Domain
 from symplateau.validation import Array
 
 GOOD_PIVOT = 0.05  # an earlier variable is preferred while its pivot is this share of the best

@@ -10,7 +10,7 @@ import numpy as np
 
 from symplateau.errors import LimitError
 from symplateau.manifold.engine import SPARE_ORDERS, Engine, Expansion
-from symplateau.manifold.series import Series
+from symplateau.series.series import Series
 from symplateau.validation import EPS, Array
 
 BLOCK = 1 << 20  # values of monomials held at once

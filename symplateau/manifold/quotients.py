@@ -17,8 +17,9 @@ import flint
 import numpy as np
 import sympy as sp
 
-from symplateau.manifold.domains import Domain, Rationals
-from symplateau.manifold.signs import vanishes
+from symplateau.series.domains import Domain
+from symplateau.series.rationals import Rationals
+from symplateau.series.signs import vanishes
 from symplateau.validation import Array
 
 MAX_DEGREE = 16  # of the primitive element; past it, that is slow, and algebraic numbers are indeterminates

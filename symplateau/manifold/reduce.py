@@ -10,13 +10,13 @@ import sympy as sp
 
 from symplateau.codegen.kernel import compile_expressions
 from symplateau.errors import InputError
-from symplateau.manifold.domains import Floats, Multiprecision
 from symplateau.manifold.engine import MAX_ORDER
 from symplateau.manifold.result import CenterManifold
 from symplateau.manifold.smooth import ARGUMENT
 from symplateau.manifold.splitting import exact_engine, float_engine
 from symplateau.manifold.system import System, exact_value, read_system, require_real
 from symplateau.manifold.tape import Tape
+from symplateau.series.domains import Floats, Multiprecision
 from symplateau.validation import Array, integer, positive, within_limit
 
 MAX_DIGITS = 10_000

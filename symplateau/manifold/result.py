@@ -11,9 +11,9 @@ import sympy as sp
 from symplateau.errors import InputError
 from symplateau.manifold.divergence import appears_to_diverge
 from symplateau.manifold.engine import SPARE_ORDERS, Engine, Expansion, make_noise
-from symplateau.manifold.monomials import Monomials, monomials
 from symplateau.manifold.numerics import Numerics
 from symplateau.manifold.stability import Reading, Stability, read_stability
+from symplateau.series.monomials import Monomials, monomials
 from symplateau.validation import Array, integer, positive, vectors
 
 Equations = dict[sp.Symbol, sp.Expr]

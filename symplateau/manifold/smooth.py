@@ -7,7 +7,7 @@ from collections.abc import Callable
 import sympy as sp
 
 from symplateau.errors import AssumptionError
-from symplateau.manifold.signs import NEGATIVE, POSITIVE, possible_signs, vanishes
+from symplateau.series.signs import NEGATIVE, POSITIVE, possible_signs, vanishes
 
 ARGUMENT = sp.Dummy("t", real=True)
 BRANCHED = (

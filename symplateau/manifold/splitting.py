@@ -10,13 +10,13 @@ import sympy as sp
 
 from symplateau.errors import AssumptionError, InputError, NonFiniteError
 from symplateau.manifold import exact_spectrum, float_spectrum
-from symplateau.manifold.domains import Domain, Floats, Multiprecision
 from symplateau.manifold.engine import SPARE_ORDERS, Engine, linearize, make_noise, refuse_large_tables
 from symplateau.manifold.float_spectrum import Spectrum, axis_name, no_gap, offset
 from symplateau.manifold.linear import LinearPart, as_graph, polynomial_at
 from symplateau.manifold.quotients import exact_domain
 from symplateau.manifold.system import System
 from symplateau.manifold.tape import Field, Tape
+from symplateau.series.domains import Domain, Floats, Multiprecision
 from symplateau.validation import EPS, Array
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import sympy as sp
 
 from symplateau.manifold.engine import Engine, Expansion, carry, linear_operator
-from symplateau.manifold.monomials import monomials
-from symplateau.manifold.series import Series
-from symplateau.manifold.signs import (
+from symplateau.series.monomials import monomials
+from symplateau.series.series import Series
+from symplateau.series.signs import (
     NEGATIVE,
     POSITIVE,
     UNKNOWN,

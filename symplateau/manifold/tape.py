@@ -8,8 +8,6 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symplateau.errors import InputError
-from symplateau.manifold.domains import Domain
-from symplateau.manifold.series import Series
 from symplateau.manifold.smooth import (
     ARGUMENT,
     BRANCHED,
@@ -18,6 +16,8 @@ from symplateau.manifold.smooth import (
     not_smooth,
     taylor_coefficient,
 )
+from symplateau.series.domains import Domain
+from symplateau.series.series import Series
 
 Field = Callable[[Series], Series]
 Operation = Callable[..., Series]

@@ -1,8 +1,8 @@
 """Networks, data, and the loss of one on the other."""
 
 from symplateau.model.data import Data
-from symplateau.model.functions import Activation, Loss
 from symplateau.model.network import Network
+from symplateau.model.nonlinearities import Activation, Loss
 from symplateau.model.problem import Problem
 
 __all__ = ["Activation", "Data", "Loss", "Network", "Problem"]

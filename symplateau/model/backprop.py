@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from symplateau.model.data import Data
-from symplateau.model.functions import Loss, LossJet
 from symplateau.model.network import Network
+from symplateau.model.nonlinearities import Loss, LossJet
 from symplateau.validation import Array
 
 Block = tuple[Array, Array, Array]  # inputs (..., n, S), targets (..., m, S) and weights (S,)

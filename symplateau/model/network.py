@@ -8,7 +8,7 @@ import numpy as np
 
 from symplateau import validation
 from symplateau.errors import InputError
-from symplateau.model.functions import Activation
+from symplateau.model.nonlinearities import Activation
 from symplateau.validation import Array
 
 

@@ -13,9 +13,9 @@ from symplateau.estimate import Estimate
 from symplateau.model.backprop import Pass, backpropagate, blocks
 from symplateau.model.data import Data
 from symplateau.model.diagonal import backward_passes, exact_diagonal
-from symplateau.model.functions import Loss
 from symplateau.model.hessian import dense_hessian, multiplier
 from symplateau.model.network import Network
+from symplateau.model.nonlinearities import Loss
 from symplateau.model.resolution import steepness
 from symplateau.validation import Array
 

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from symplateau.model import quadrature
-from symplateau.model.functions import Activation, Loss
 from symplateau.model.network import Network
+from symplateau.model.nonlinearities import Activation, Loss
 from symplateau.model.quadrature import Demand
 from symplateau.validation import Array
 

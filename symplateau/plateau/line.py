@@ -8,10 +8,10 @@ import numpy as np
 from symplateau import kernels, validation
 from symplateau.errors import AssumptionError, ConvergenceError, InputError, LimitError, NonFiniteError
 from symplateau.model import Data, Problem
+from symplateau.model.scales import brought_to_scale, natural_units
 from symplateau.plateau.coordinates import Coordinates
 from symplateau.plateau.minimum import Minimum, certify, descend, slope_sizes
-from symplateau.plateau.scales import brought_to_scale, natural_units
-from symplateau.plateau.splitting import Splitting, Verdict, exact_number, split_unit, splitting_matrices
+from symplateau.plateau.verdict import Splitting, Verdict, exact_number, split_unit, splitting_matrices
 from symplateau.validation import EPS, Array
 
 if TYPE_CHECKING:
@@ -156,7 +156,7 @@ class Plateau:
 
         It comes from a normal form about the line, and raises AssumptionError for a point too far away.
         """
-        from symplateau.plateau.escape import escape_time
+        from symplateau.plateau.escape_time import escape_time
 
         return escape_time(self, theta, separation)
 

@@ -10,7 +10,7 @@ import scipy.optimize
 from symplateau.errors import AssumptionError, ConvergenceError, NonFiniteError
 from symplateau.model import Problem
 from symplateau.model.backprop import Pass
-from symplateau.plateau.scales import free_parameters, natural_units
+from symplateau.model.scales import free_parameters, natural_units
 from symplateau.validation import EPS, Array
 
 _MAX_ROUNDS, _MAX_ITERATIONS = 4, 300

@@ -12,7 +12,7 @@ from symplateau import validation
 from symplateau.errors import ConvergenceError
 from symplateau.model.backprop import Block, backpropagate
 from symplateau.model.hessian import dense_hessian
-from symplateau.plateau.splitting import split_unit
+from symplateau.plateau.verdict import split_unit
 from symplateau.validation import Array
 
 if TYPE_CHECKING:

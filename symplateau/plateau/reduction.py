@@ -14,12 +14,12 @@ import sympy as sp
 
 from symplateau import validation
 from symplateau.manifold import CenterManifold
-from symplateau.manifold.domains import Floats
 from symplateau.manifold.engine import MAX_ORDER, Engine
 from symplateau.manifold.linear import LinearPart
-from symplateau.manifold.series import Series
 from symplateau.manifold.tape import Tape
 from symplateau.model import Data, Problem
+from symplateau.series.domains import Floats
+from symplateau.series.series import Series
 from symplateau.symbolic import charts
 from symplateau.validation import Array
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import symplateau as spl
 from symplateau.plateau.minimum import certify, descend
-from symplateau.plateau.splitting import split_unit
+from symplateau.plateau.verdict import split_unit
 
 
 @functools.cache

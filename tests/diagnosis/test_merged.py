@@ -9,7 +9,7 @@ import symplateau as spl
 from symplateau import examples
 from symplateau.diagnosis.symmetry import symmetry_of
 from symplateau.model import Activation
-from symplateau.plateau.splitting import splitting_matrices
+from symplateau.plateau.verdict import splitting_matrices
 
 a = sp.Symbol("a")
 OWN = a / sp.sqrt(1 + a**2) + 2

@@ -7,11 +7,11 @@ import sympy as sp
 
 numba = pytest.importorskip("numba")
 
-from symplateau.codegen import elementary, lane_printer, lanes  # noqa: E402
 from symplateau.codegen.kernel import load  # noqa: E402
 from symplateau.model import Activation  # noqa: E402
-from symplateau.symbolic import functions  # noqa: E402
-from symplateau.symbolic.functions import a  # noqa: E402
+from symplateau.simd import elementary, lane_printer, lanes  # noqa: E402
+from symplateau.symbolic import catalog  # noqa: E402
+from symplateau.symbolic.catalog import a  # noqa: E402
 
 REFERENCES = {
     **{name: getattr(mpmath, name) for name in "exp log log1p tanh sinh cosh erf erfc sin cos atan".split()},  # noqa: SIM905
@@ -86,9 +86,9 @@ def test_nan_passes_and_infinity_gives_the_limit(table):
 
 
 def test_printed_jets_equal_the_numpy_kernels():
-    activations = [Activation.of(given) for given in [*functions.ACTIVATIONS, *OWN]]
+    activations = [Activation.of(given) for given in [*catalog.ACTIVATIONS, *OWN]]
     sources = [
-        lane_printer.lane_function(f"f{i}", [a], functions.jet(activation.expression, a, 1))
+        lane_printer.lane_function(f"f{i}", [a], catalog.jet(activation.expression, a, 1))
         for i, activation in enumerate(activations)
     ]
     module = load("\n\n".join([lane_printer.IMPORTS, *sources]))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import symplateau as spl
 from symplateau import examples
-from symplateau.codegen import jit
+from symplateau.simd import jit
 
 a, y, t = sp.symbols("a y t")
 needs_numba = pytest.mark.skipif(not find_spec("numba"), reason="needs Numba")
@@ -66,7 +66,7 @@ def test_descent_follows_the_gradient(name, backend):
 @needs_numba
 @pytest.mark.parametrize("width", [2, 4])
 def test_processors_with_shorter_registers(width, monkeypatch):
-    monkeypatch.setattr("symplateau.codegen.lanes.register_width", lambda: width)
+    monkeypatch.setattr("symplateau.simd.lanes.register_width", lambda: width)
     for name in ("long rows", "few samples"):
         test_descent_follows_the_gradient(name, "numba")
 

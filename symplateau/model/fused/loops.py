@@ -10,8 +10,8 @@ import numpy as np
 from numba import njit
 
 from symplateau.kernels import r_deltas, r_units
-from symplateau.model.fused import tiles
-from symplateau.model.fused.tiles import COLUMNS, PANEL
+from symplateau.simd import tiles
+from symplateau.simd.tiles import COLUMNS, PANEL
 
 inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 

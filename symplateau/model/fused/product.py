@@ -14,11 +14,10 @@ import numba
 import numpy as np
 
 from symplateau import kernels
-from symplateau.codegen import lanes
-from symplateau.codegen.jit import fingerprint, load_cached
 from symplateau.model.backprop import BLOCK_UNIT, Pass
-from symplateau.model.fused import tiles
 from symplateau.model.network import Network
+from symplateau.simd import lanes, tiles
+from symplateau.simd.jit import fingerprint, load_cached
 from symplateau.validation import Array
 
 _BLOCK_ELEMENTS = 98_304  # in the widest layer, so that the operands of a product stay in the cache

@@ -4,9 +4,9 @@ import sympy as sp
 
 from symplateau.codegen.page import Page
 from symplateau.codegen.stable import textbook
-from symplateau.symbolic import functions
+from symplateau.symbolic import catalog
+from symplateau.symbolic.catalog import ACTIVATIONS, LOSSES, a, y
 from symplateau.symbolic.derivations import Derivation
-from symplateau.symbolic.functions import ACTIVATIONS, LOSSES, a, y
 
 
 def derive() -> Derivation:
@@ -19,24 +19,24 @@ def derive() -> Derivation:
     )
     kernels = []
     for name, expression in ACTIVATIONS.items():
-        order = 3 if functions.is_smooth(expression, a) else 1
+        order = 3 if catalog.is_smooth(expression, a) else 1
         _show(page, name, r"\varphi", expression, a, order)
-        kernels += [functions.activation_kernel(name, expression, k) for k in range(order + 1)]
+        kernels += [catalog.activation_kernel(name, expression, k) for k in range(order + 1)]
     for name, expression in LOSSES.items():
         _show(page, name, r"\ell", expression, y, 2)
-        kernels += [functions.loss_kernel(name, expression, k) for k in range(3)]
+        kernels += [catalog.loss_kernel(name, expression, k) for k in range(3)]
 
-    page.section(functions.SOFTMAX)
+    page.section(catalog.SOFTMAX)
     page.text(
         r"""$\ell = \log Z - t \cdot y$, with $Z = \sum_k e^{y_k}$ and targets that sum to one.
         Keep two classes $k \ne j$, lump the others, and write $p_k = e^{y_k}/Z$:"""
     )
     left = (r"\partial_k \ell", r"\partial_k^2 \ell", r"\partial_k \partial_j \ell")
-    page.equations(*zip(left, functions.softmax_derivatives(), strict=True))
-    return Derivation(page, [*kernels, functions.softmax_kernel()], position=0)
+    page.equations(*zip(left, catalog.softmax_derivatives(), strict=True))
+    return Derivation(page, [*kernels, catalog.softmax_kernel()], position=0)
 
 
 def _show(page: Page, name: str, letter: str, expression: sp.Expr, variable: sp.Symbol, order: int) -> None:
-    values = [expression, *map(textbook, functions.jet(expression, variable, order)[1:])]
+    values = [expression, *map(textbook, catalog.jet(expression, variable, order)[1:])]
     page.section(name)
     page.equations(*((letter + "'" * k, value) for k, value in enumerate(values)))

@@ -12,7 +12,7 @@ from typing import Any
 
 import mpmath
 
-from symplateau.codegen.lanes import REAL, WHOLE, Lanes, Memory, call, greatest, least, repeat, when, where
+from symplateau.simd.lanes import REAL, WHOLE, Lanes, Memory, call, greatest, least, repeat, when, where
 
 mp = mpmath.MPContext()
 mp.dps = 50

@@ -8,7 +8,7 @@ are written with `Lanes`. All arguments are integers: addresses, and strides in 
 import functools
 from typing import Any
 
-from symplateau.codegen.lanes import Lanes, Memory, register_width, repeat, totals, traced, when, where
+from symplateau.simd.lanes import Lanes, Memory, register_width, repeat, totals, traced, when, where
 
 LANES, _VECTORS = (8, 4) if register_width() == 8 else (4, 2)
 PANEL = LANES * _VECTORS  # the samples in a tile of `_multiply`

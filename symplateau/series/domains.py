@@ -1,18 +1,23 @@
-"""The numbers that coefficients are made of: floats, mpmath floats and rationals."""
+"""The kinds of number that the package computes in. A computation names its domain; none is guessed.
+
+Networks import this module, so it loads SymPy and mpmath only when a method needs them.
+"""
+
+from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-import flint
-import mpmath
 import numpy as np
-import sympy as sp
 
 from symplateau.errors import InputError
-from symplateau.manifold.signs import at_generic_point
 from symplateau.validation import Array
+
+if TYPE_CHECKING:
+    import sympy as sp
 
 
 class Domain(ABC):
@@ -21,6 +26,7 @@ class Domain(ABC):
     dtype: type = object
     exact = True
     cost = 1.0  # of one multiplication, in microseconds, roughly
+    target = "mpmath"  # what `codegen` prints for, where kernels are to run in this domain
 
     @abstractmethod
     def convert(self, constant: sp.Expr) -> Any: ...
@@ -39,6 +45,18 @@ class Domain(ABC):
     def array(self, constants: Iterable[sp.Expr]) -> Array:
         return np.array([self.convert(constant) for constant in constants], self.dtype)
 
+    def from_floats(self, values: Any) -> Array:
+        """An array of floats as elements, without rounding."""
+        import sympy as sp
+
+        return self.array(map(sp.Rational, np.ravel(values).tolist())).reshape(np.shape(values))
+
+    def load(self, source: str) -> ModuleType:
+        """Source that was generated for `target`, as a module that computes in this domain."""
+        from symplateau.codegen.kernel import load
+
+        return load(source)
+
     def to_floats(self, elements: Array) -> Array:
         values = [self.to_sympy(x) for x in elements.flat]
         if free := [value for value in values if not value.is_number]:
@@ -50,10 +68,16 @@ class Domain(ABC):
 
     def log_magnitude(self, element: Any) -> float:
         """log |element|, at a generic value of its symbols; -inf if it has none."""
+        import mpmath
+
+        from symplateau.series.signs import at_generic_point
+
         value = at_generic_point(self.to_sympy(element)).evalf(15)
         return float(mpmath.log(abs(value))) if value.is_number else -math.inf
 
     def inverse(self, element: Any) -> Any:
+        import sympy as sp
+
         return self.convert(sp.S.One) / element
 
     def matmul(self, left: Array, right: Array) -> Array:
@@ -78,14 +102,19 @@ class Domain(ABC):
 
 
 class Floats(Domain):
-    dtype, exact, cost = float, False, 0.02
+    dtype, exact, cost, target = float, False, 0.02, "numpy"
     digits = working_digits = 15
 
     def convert(self, constant: sp.Expr) -> float:
         return float(constant)
 
     def to_sympy(self, element: Any) -> sp.Expr:
+        import sympy as sp
+
         return sp.Float(float(element))
+
+    def from_floats(self, values: Any) -> Array:
+        return np.asarray(values, float)
 
     def size(self, element: Any) -> Any:
         return abs(element)
@@ -103,52 +132,45 @@ class Floats(Domain):
         return np.linalg.solve(matrix, right)
 
 
+FLOATS = Floats()
+
+
 class Multiprecision(Domain):
-    """mpmath floats with guard digits, in a context of their own, so that no global setting changes."""
+    """mpmath floats with guard digits, in a context of their own, so that no global setting changes.
+
+    mpmath's functions change their context's precision as they work, so threads cannot share one.
+    """
 
     exact, cost = False, 3.0
 
     def __init__(self, digits: int, guard: int = 20) -> None:
+        import mpmath
+
         self.digits, self.working_digits = digits, digits + guard
         self.context = mpmath.MPContext()
         self.context.dps = self.working_digits
+        self._modules: dict[str, ModuleType] = {}
 
     def convert(self, constant: sp.Expr) -> Any:
         return self.context.mpf(constant.evalf(self.working_digits))
 
     def to_sympy(self, element: Any) -> sp.Expr:
+        import sympy as sp
+
         return sp.Float(self.context.mpf(element)._mpf_, self.digits)
+
+    def from_floats(self, values: Any) -> Array:
+        return np.vectorize(self.context.mpf, otypes=[object])(values)
+
+    def load(self, source: str) -> ModuleType:
+        if source not in self._modules:
+            module = super().load(source)
+            vars(module)["mpmath"] = self.context  # generated code reaches mpmath through this name alone
+            self._modules[source] = module
+        return self._modules[source]
 
     def size(self, element: Any) -> Any:
         return abs(element)
 
     def weight(self, elements: Array) -> float:
         return 1 + (self.working_digits / 400) ** 1.6
-
-
-class Rationals(Domain):
-    cost = 0.25
-
-    def convert(self, constant: sp.Expr) -> Any:
-        return flint.fmpq(constant.p, constant.q)
-
-    def to_sympy(self, element: Any) -> sp.Expr:
-        return sp.Rational(int(element.numerator), int(element.denominator))
-
-    def weight(self, elements: Array) -> float:
-        bits = max((flint.fmpq(x).height_bits() for x in elements.flat), default=0)
-        return 1 + (bits / 300) ** 1.4
-
-    def matmul(self, left: Array, right: Array) -> Array:
-        return _from_flint(_to_flint(left) * _to_flint(right))
-
-    def solve(self, matrix: Array, right: Array) -> Array:
-        return _from_flint(_to_flint(matrix).solve(_to_flint(right)))
-
-
-def _to_flint(matrix: Array) -> Any:
-    return flint.fmpq_mat(*matrix.shape, matrix.ravel().tolist())
-
-
-def _from_flint(matrix: Any) -> Array:
-    return np.fromiter(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())

@@ -17,14 +17,14 @@ SOFTMAX = "softmax_cross_entropy"
 
 
 def _symbolic() -> Any:
-    from symplateau.symbolic import functions
+    from symplateau.symbolic import catalog
 
-    return functions
+    return catalog
 
 
 @dataclass(frozen=True)
 class _Function:
-    """`source` is a built-in name, or an expression in the symbols of `symbolic.functions`."""
+    """`source` is a built-in name, or an expression in the symbols of `symbolic.catalog`."""
 
     source: Any
     kind: ClassVar[str]
@@ -47,7 +47,7 @@ class _Function:
 
     @property
     def expression(self) -> Any:
-        """The SymPy expression: in `symbolic.functions.a` for an activation, in `y` and `t` for a loss."""
+        """The SymPy expression: in `symbolic.catalog.a` for an activation, in `y` and `t` for a loss."""
         if isinstance(self.source, str):
             return getattr(_symbolic(), f"{self.kind}_expression")(self.source)
         return self.source

@@ -6,7 +6,7 @@ import numpy as np
 
 from symplateau.curvature.operators import norm
 from symplateau.curvature.preconditioners import Preconditioner
-from symplateau.dynamics.objective import Objective, Point
+from symplateau.optimize.objective import Objective, Point
 from symplateau.validation import EPS, Array
 
 _FIRST_DAMPING = 1e-6  # relative to the first curvature, so that the scale of the loss does not matter

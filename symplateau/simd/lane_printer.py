@@ -9,8 +9,8 @@ from symplateau.errors import InputError
 
 IMPORTS = """from math import nan
 
-from symplateau.codegen import elementary
-from symplateau.codegen.lanes import where"""
+from symplateau.simd import elementary
+from symplateau.simd.lanes import where"""
 
 _VECTORIZED = ("exp", "log", "log1p", "tanh", "sech2", "sinh", "cosh", "erf", "erfc", "sin", "cos", "atan")
 _IN_C = ("tan", "asin", "acos", "asinh", "acosh", "atanh")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from symplateau.manifold.monomials import Monomials
+from symplateau.series.monomials import Monomials
 from symplateau.validation import Array
 
 

@@ -12,11 +12,11 @@ from symplateau import validation
 from symplateau.curvature import Adaptive, Jacobi
 from symplateau.curvature.operators import generator
 from symplateau.curvature.preconditioners import Fixed, Preconditioner
-from symplateau.dynamics import momentum as descent
-from symplateau.dynamics.objective import Objective, Point
-from symplateau.dynamics.scg import scaled_conjugate_gradients
 from symplateau.errors import ConvergenceError, InputError
 from symplateau.model import Problem
+from symplateau.optimize import momentum as descent
+from symplateau.optimize.objective import Objective, Point
+from symplateau.optimize.scg import scaled_conjugate_gradients
 from symplateau.progress import progress_bar
 from symplateau.validation import EPS
 

@@ -12,8 +12,8 @@ from scipy.integrate import solve_ivp
 
 from symplateau import validation
 from symplateau.errors import AssumptionError, ConvergenceError
+from symplateau.model.scales import natural_units
 from symplateau.plateau.normal_form import NormalForm, normal_form
-from symplateau.plateau.scales import natural_units
 from symplateau.validation import EPS, Array
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import numpy as np
 
 from symplateau.curvature.operators import norm
 from symplateau.curvature.preconditioners import Curvature, Preconditioner
-from symplateau.dynamics.objective import Objective, Point
 from symplateau.errors import NonFiniteError
+from symplateau.optimize.objective import Objective, Point
 from symplateau.validation import Array
 
 

@@ -1,0 +1,1 @@
+"""Every minimizer, on one scaled and metered objective."""

@@ -1,0 +1,1 @@
+"""Monomials and truncated series, over a named domain of numbers."""
