@@ -1,39 +1,32 @@
-"""The gradient flow (1.5) and reduced systems, by a stiff solver."""
+"""The gradient flow (1.5) in any metric, and the flow of a reduced system or of a plain field."""
 
-import functools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.integrate import solve_ivp
 
 from symplateau import validation
-from symplateau.dynamics.runs import Flow, bounds, empty_records, ensemble
-from symplateau.errors import ConvergenceError, InputError, NonFiniteError
+from symplateau.dynamics.events import Event
+from symplateau.dynamics.integrator import Trajectory, integrate
+from symplateau.dynamics.runs import Flow, empty_records, ensemble
+from symplateau.errors import InputError
 from symplateau.model import Problem
 from symplateau.progress import progress_bar
 from symplateau.validation import Array
 
-Event = Callable[[float, Array], float]
-
-_SMOOTH_RTOL, _KINKED_RTOL = 1e-10, 1e-5
+_SMOOTH_RTOL, _KINKED_RTOL = 1e-10, 1e-5  # a solver needs many short steps to cross each kink
+_NATURAL_RTOL = 1e-6  # the solve leaves an error of about 1e-16 / damping in the rate
 _FLOOR = 1e-3  # of the start's size: smaller components are held to an absolute tolerance
 
 
 @dataclass(frozen=True)
-class _System:
+class _Field:
     rate: Callable[[Array], Array]
-    size: int | None = None
     jacobian: Callable[[Array], Array] | None = None
-    method: str = "LSODA"
+    smooth: bool = True
     rtol: float = _SMOOTH_RTOL
     layers: tuple[slice, ...] = ()  # parts of the state with scales of their own
-
-
-class _BlowUp(Exception):
-    """The solution left all bounds, at the time that is the argument."""
 
 
 def flow(
@@ -43,61 +36,121 @@ def flow(
     records: int = 201,
     events: Any = None,
     *,
+    metric: Any = None,
+    damping: float = 1e-9,
     rtol: float | None = None,
     max_evaluations: int = 1_000_000,
     progress: bool = True,
 ) -> Flow:
-    """Integrate θ' = -∇L from each row of `starts`, from time 0.
+    """Integrate θ' = -∇L from each row of `starts`, from time 0. Frozen parameters stay where they start.
 
-    In place of a Problem it takes a CenterManifold, whose reduced system it integrates, or a function
-    from a state to its rate. `time` is the end, reached in `records` even records, or the increasing
-    times to record. `events` is a function of (time, state), or a list of them, whose zeros are found;
-    as in scipy.integrate.solve_ivp, each may have the attributes `terminal` and `direction`.
-    `rtol` is 1e-10, or 1e-5 if the loss has a kink.
+    Parameters
+    ----------
+    problem : Problem, CenterManifold or function
+        Of a manifold, the reduced system is integrated. A function maps a state to its rate.
+    starts : array (starts, parameters) or (parameters,)
+    time : float or array
+        The end, or the increasing times to record.
+    records : int
+        How many even records lead to an end that is one number.
+    events : function of (time, state), or a list of them
+        Their zeros are found. As in `scipy.integrate.solve_ivp`, each may have the attributes
+        `terminal` and `direction`, and a zero at the start counts.
+    metric : None, array or "natural"
+        An array is a learning rate for each parameter: θ' = -metric · ∇L. "natural" gives
+        θ' = -G⁻¹∇L, with G the Gauss-Newton matrix, which is Fisher's for the built-in losses.
+    damping : float
+        G is singular where units merge, so this multiple of its diagonal is added to it.
+    rtol : float, optional
+        By default 1e-10; 1e-6 for the natural gradient, and 1e-5 if the loss has a kink.
+    max_evaluations : int
+        Of the rate, for each start. Past it `ConvergenceError` is raised.
+    progress : bool
+        Whether a long run shows a bar.
+
+    Returns
+    -------
+    Flow
+
+    References
+    ----------
+    S. Amari, Natural gradient works efficiently in learning, Neural Computation 10 (1998).
     """
-    system = _system(problem)
-    starts = ensemble(starts, system.size)
+    owner = problem if isinstance(problem, Problem) else None
+    if owner is None and metric is not None:
+        raise InputError("`metric` needs a Problem. For any other field, multiply its rate yourself.")
+    field = _gradient_field(owner, metric, damping) if owner else _plain_field(problem)
+    starts = ensemble(starts, owner.size if owner else None)
     times = _times(time, records, starts)
     events = [] if events is None else list(events) if isinstance(events, list | tuple) else [events]
     if not all(map(callable, events)):
         raise InputError("`events` must be a function of (time, state), or a list of them.")
-    rtol = system.rtol if rtol is None else validation.real(rtol, "rtol")
+    rtol = field.rtol if rtol is None else validation.real(rtol, "rtol")
     if not 1e-13 <= rtol <= 1e-2:
         raise InputError(f"`rtol` must lie between 1e-13 and 1e-2, not {rtol:g}.")
-    solver = _Solver(system, times, events, rtol, validation.integer(max_evaluations, "max_evaluations"))
+    budget = validation.integer(max_evaluations, "max_evaluations")
     theta = empty_records(starts, len(times), "Record fewer times.")
     outcomes = []
     with progress_bar(len(starts), "flow", progress) as bar:
         for start, out in zip(starts, theta, strict=True):
-            outcomes.append(solver.solve(start, out))
+            path = _follow(field, start, times, events, rtol, budget)
+            out[: len(path.times)] = path.states
+            out[len(path.times) :] = np.nan if path.diverged else path.end_state
+            outcomes.append((path.end_time, path.event_times, path.event_states))
             bar.update()
     ends, event_times, event_states = map(list, zip(*outcomes, strict=True))
-    owner = problem if isinstance(problem, Problem) else None
     return Flow(theta, times, owner, np.array(ends), event_times, event_states)
 
 
-def _system(given: Any) -> _System:
-    if isinstance(given, Problem):
-
-        def rate(theta: Array) -> Array:
-            return -given.gradient(theta)
-
-        system = _System(rate, given.size, layers=given.network.slices)
-        if not given.smooth:  # the gradient jumps, which a high order cannot follow
-            return replace(system, method="RK23", rtol=_KINKED_RTOL)
-        if given.size > validation.MAX_DENSE:
-            return replace(system, method="DOP853")
-        return replace(system, jacobian=lambda theta: -given.hessian(theta))
+def _plain_field(given: Any) -> _Field:
     if hasattr(given, "reduced_field"):
         if getattr(given, "discrete", False):
             raise InputError("This is the manifold of a map, which has no flow; iterate its `reduced_field`.")
-        return _System(given.reduced_field)
+        return _Field(given.reduced_field)
     if callable(given):
-        return _System(given)
+        return _Field(given)
     raise InputError(
         f"`problem` must be a Problem, a CenterManifold or a function from a state to its rate, not a "
         f"{type(given).__name__}."
     )
+
+
+def _gradient_field(problem: Problem, metric: Any, damping: float) -> _Field:
+    smooth, layers = problem.smooth, problem.network.slices
+    if isinstance(metric, str):
+        validation.choice(metric, ["natural"], "metric")
+        natural = _natural_rate(problem, validation.positive(damping, "damping"))
+        return _Field(natural, None, smooth, _NATURAL_RTOL if smooth else _KINKED_RTOL, layers)
+    rates = validation.real_array(1 if metric is None else metric, "metric")
+    if rates.shape not in ((), (problem.size,)) or rates.min() < 0:
+        raise InputError(f'`metric` must be "natural", one non-negative rate, or {problem.size} of them.')
+    factors = -rates * np.ones(problem.size)
+
+    def rate(theta: Array) -> Array:
+        return factors * problem.gradient(theta)
+
+    def jacobian(theta: Array) -> Array:
+        return factors[:, None] * problem.hessian(theta)
+
+    dense = smooth and problem.size <= validation.MAX_DENSE
+    return _Field(rate, jacobian if dense else None, smooth, _SMOOTH_RTOL if smooth else _KINKED_RTOL, layers)
+
+
+def _natural_rate(problem: Problem, damping: float) -> Callable[[Array], Array]:
+    validation.within_limit(
+        problem.size, validation.MAX_DENSE, "rows in a dense matrix", "Give a rate for each parameter."
+    )
+
+    def rate(theta: Array) -> Array:
+        matrix, result = problem.gauss_newton_operator(theta, compiled=False).toarray(), np.zeros(len(theta))
+        sizes = np.sqrt(np.abs(matrix.diagonal()))
+        felt = sizes > 0  # any other parameter is frozen or without effect, and has no gradient
+        scaled = matrix[np.ix_(felt, felt)] / np.outer(sizes[felt], sizes[felt])
+        scaled[np.diag_indices(len(scaled))] += damping
+        result[felt] = -np.linalg.solve(scaled, problem.gradient(theta)[felt] / sizes[felt]) / sizes[felt]
+        return result
+
+    return rate
 
 
 def _times(time: Any, records: int, starts: Array) -> Array:
@@ -111,87 +164,19 @@ def _times(time: Any, records: int, starts: Array) -> Array:
     return times.copy()
 
 
-@dataclass(frozen=True)
-class _Solver:
-    system: _System
-    times: Array
-    events: list[Event]
-    rtol: float
-    budget: int
-
-    @np.errstate(all="ignore")
-    def solve(self, start: Array, out: Array) -> tuple[float, list[Array], list[Array]]:
-        """Fill in one start's records. Gives its end time, and the times and states of its events."""
-        validation.vector(self.system.rate(start), len(start), "the rate at the start")
-        out[:] = np.nan
-        end = float(self.times[-1])
-        blown = False
-        while True:
-            try:
-                solution = self._integrate(start, end)
-                break
-            except _BlowUp as blow_up:  # solve_ivp keeps nothing when interrupted, so go again
-                blown, end = True, min(blow_up.args[0], end) * (1 - 1e-6)
-        count = len(solution.t)
-        out[:count] = np.reshape(solution.y, (len(start), count)).T
-        out[self.times == 0] = start
-        times = solution.t_events
-        states = [found.reshape(-1, len(start)) for found in solution.y_events or []]
-        if solution.status == 1:
-            end, last = max((found[-1], index) for index, found in enumerate(times) if len(found))
-            out[count:] = states[last][-1]
-        elif solution.status < 0 and not blown:
-            raise ConvergenceError(f"The flow from {start} failed: {solution.message} Try a larger `rtol`.")
-        return end, times, states
-
-    def _sizes(self, start: Array) -> Array:
-        """A scale for each component: its layer's, or for a start at zero the length of a stable step."""
-        system, size = self.system, np.abs(start).max()
-        if not size:
-            stiffness = np.abs(system.jacobian(start)).max() if system.jacobian else 0
-            size = min(1, np.abs(system.rate(start)).max() / max(stiffness, 1 / self.times[-1])) or 1
-        sizes = np.full(len(start), float(size))
-        for layer in system.layers:
-            sizes[layer] = max(np.abs(start[layer]).max(), 1e-6 * size)
-        return sizes
-
-    def _integrate(self, start: Array, end: float) -> Any:
-        system, limit, calls = self.system, bounds(start), 0
-
-        def guarded(function: Callable[[Array], Array], time: float, state: Array) -> Array:
-            try:
-                value = np.asarray(function(state), dtype=float) if np.abs(state).max() < limit else np.nan
-            except NonFiniteError:
-                value = np.nan
-            if not np.isfinite(value).all():
-                raise _BlowUp(time)
-            return np.asarray(value)
-
-        def rate(time: float, state: Array) -> Array:
-            nonlocal calls
-            if (calls := calls + 1) > self.budget:
-                raise ConvergenceError(
-                    f"The flow reached only time {time:g} of {end:g} in {self.budget:,} evaluations. Raise "
-                    "`rtol` or `max_evaluations`, or use `simulate` if the loss has a kink."
-                )
-            return guarded(system.rate, time, state)
-
-        # SciPy locates events to an absolute tolerance, so a short run counts time in a unit of its own.
-        tick = 2.0 ** min(0, math.frexp(end)[1])
-
-        def in_ticks(function: Callable[..., Any], factor: float) -> Any:
-            def scaled(time: float, state: Array) -> Any:
-                return factor * function(tick * time, state)
-
-            vars(scaled).update({name: getattr(function, name, 0) for name in ("terminal", "direction")})
-            return scaled
-
-        jacobian = system.jacobian
-        options = {"jac": in_ticks(functools.partial(guarded, jacobian), tick)} if jacobian else {}
-        solution = solve_ivp(
-            in_ticks(rate, tick), (0, end / tick), start, system.method, self.times[self.times <= end] / tick,
-            events=[in_ticks(event, 1) for event in self.events] or None,
-            rtol=self.rtol, atol=self.rtol * _FLOOR * self._sizes(start), **options,
-        )  # fmt: skip
-        solution.t_events = [tick * found for found in solution.t_events or []]
-        return solution
+@np.errstate(all="ignore")
+def _follow(
+    field: _Field, start: Array, times: Array, events: list[Event], rtol: float, budget: int
+) -> Trajectory:
+    rate = validation.vector(field.rate(start), len(start), "the rate at the start")
+    size = np.abs(start).max()
+    if not size:  # a start at zero has no scale, so take the length of a stable step
+        stiffness = np.abs(field.jacobian(start)).max() if field.jacobian else 0
+        size = min(1, np.abs(rate).max() / max(stiffness, 1 / times[-1])) or 1
+    sizes = np.full(len(start), float(size))
+    for layer in field.layers:
+        sizes[layer] = max(np.abs(start[layer]).max(), 1e-6 * size)
+    return integrate(
+        field.rate, start, times[-1], rtol=rtol, atol=rtol * _FLOOR * sizes, times=times, events=events,
+        jacobian=field.jacobian, smooth=field.smooth, max_evaluations=budget,
+    )  # fmt: skip

@@ -13,7 +13,6 @@ from symplateau.model.backprop import backpropagate, blocks
 from symplateau.validation import Array
 
 MAX_RECORDED = 250_000_000  # numbers: 2 GB
-RUNAWAY = 1e30  # a run has diverged once it is this many times the size of its start, or of 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,8 +96,3 @@ def empty_records(starts: Array, count: int, advice: str) -> Array:
     """Room for `count` records of each start."""
     validation.within_limit(starts.size * count, MAX_RECORDED, "recorded numbers", advice)
     return np.empty((len(starts), count, starts.shape[1]))
-
-
-def bounds(starts: Array) -> Array:
-    """The size past which each start counts as diverged."""
-    return RUNAWAY * np.clip(np.abs(starts).max(axis=-1), 1, 1e270)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symplateau.dynamics.batches import Sampler
-from symplateau.dynamics.runs import bounds
+from symplateau.dynamics.integrator import bounds
 from symplateau.dynamics.stepper import Chunk, Stepper, is_quadrature
 from symplateau.errors import LimitError
 from symplateau.model import Data

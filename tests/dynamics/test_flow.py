@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -120,3 +122,68 @@ def test_events_are_located_on_any_time_scale():
 
     run = spl.flow(lambda state: -1e20 * state, [1.0], 1e-19, events=halved)
     assert abs(run.event_time[0] * 1e20 / np.log(2) - 1) < 1e-8
+
+
+@pytest.mark.parametrize("start", [[0.3, 1.0], [1 / 3, -0.7], [-2.1, 0.1]])
+def test_an_event_that_is_zero_at_the_start_counts_once(start):
+    def returned(_, state):
+        return state[0] - start[0]
+
+    def rotation(state):
+        return [state[1], -state[0]]
+
+    zeros = spl.flow(rotation, start, 7, events=returned).event_times[0][0]
+    assert zeros[0] == 0 and zeros[2] == pytest.approx(2 * np.pi) and len(set(zeros)) == len(zeros)
+    returned.terminal = True
+    assert np.all(spl.flow(rotation, start, 7, events=returned).theta == start)
+    returned.terminal, returned.direction = 2, start[1]
+    assert spl.flow(rotation, start, 20, events=returned).end_time[0] == pytest.approx(2 * np.pi)
+
+
+def test_a_plain_field_of_50_000_variables():
+    rates = np.linspace(0, 1, 50_000)
+    run = spl.flow(lambda state: -rates * state, np.ones(50_000), 1, 2)
+    np.testing.assert_allclose(run.theta[0, -1], np.exp(-rates), rtol=1e-8)
+
+
+def test_a_flow_inside_the_rate_of_another():
+    def rate(state):
+        return -spl.flow(lambda inner: -inner, state, np.log(2), 2, rtol=1e-6).theta[0, -1]
+
+    assert spl.flow(rate, [1.0], 1, 2, rtol=1e-5).theta[0, -1, 0] == pytest.approx(np.exp(-0.5), rel=1e-4)
+
+
+def test_threads_give_the_serial_times():
+    def escape(distance):
+        return spl.flow(examples.example1().problem, split(2, distance), 1000, 2, apart).event_time[0]
+
+    distances = [1e-2, 1e-3, 1e-4, 1e-5]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(escape, distances)) == list(map(escape, distances))
+
+
+def test_a_trial_step_outside_the_domain_is_no_divergence():
+    run = spl.flow(lambda state: -state * np.sqrt(state), [1.0], 1e4, 2, rtol=1e-2)
+    assert not run.diverged[0] and 0 <= run.theta[0, -1, 0] < 1e-4
+    drained = spl.flow(lambda state: -1 + 0 * np.sqrt(state), [1.0], 5)
+    assert drained.diverged[0] and drained.end_time[0] == pytest.approx(1)
+
+
+def test_a_metric_sets_the_rate_of_each_mode():
+    inputs = np.array([[1.0, 0], [0, 1000]])
+    problem = spl.Problem(spl.Network([2, 1], bias=False), spl.Data(inputs, [0, 0]))
+    for metric, rates in [(3, [1.5, 1.5e6]), ([0, 4e-6], [0, 2]), ("natural", [1, 1])]:
+        run = spl.flow(problem, [1, 2], 1, 2, metric=metric)
+        np.testing.assert_allclose(run.theta[0, -1], [1, 2] * np.exp(-np.array(rates)), atol=1e-5)
+    for metric in ([1, 2, 3], [-1, 1], "fisher"):
+        with pytest.raises(spl.InputError, match="metric"):
+            spl.flow(problem, [1, 2], 1, metric=metric)
+
+
+def test_the_natural_gradient_moves_the_outputs_straight_to_their_targets():
+    inputs, start = np.array([[-1.0], [0.3], [2.0]]), np.array([0.4, 1.5, 1.0, -0.5])
+    network = spl.Network([1, 2, 1], bias=False)
+    targets = network.predict(start + 0.1, inputs)
+    end = spl.flow(spl.Problem(network, spl.Data(inputs, targets)), start, 1, metric="natural").theta[0, -1]
+    errors = [network.predict(theta, inputs) - targets for theta in (start, end)]
+    np.testing.assert_allclose(errors[1], errors[0] / np.e, rtol=1e-3)

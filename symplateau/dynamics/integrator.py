@@ -1,0 +1,213 @@
+"""The one integrator of ordinary differential equations. It is safe in threads, and inside its own rate."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+from scipy.integrate import BDF, DOP853, LSODA, RK23
+
+from symplateau.dynamics.events import Event, Events
+from symplateau.errors import ConvergenceError, NonFiniteError
+from symplateau.validation import MAX_DENSE, Array
+
+RUNAWAY = 1e30  # a trajectory has diverged once it is this many times the size of its start, or of 1
+_RETREAT = 16  # a step that leaves the rate's domain is tried again this many times shorter
+_RESOLUTION = 1e-14  # of the time; a shorter step is lost in its rounding
+
+_LSODA_IS_GLOBAL = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"  # its state is in Fortran's globals
+_LONGEST_WAIT = 30  # seconds for that state, whose holder may itself be waiting for us
+_lsoda_lock, _this_thread = threading.Lock(), threading.local()
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One solution, up to where it ended.
+
+    Attributes
+    ----------
+    times, states : arrays (records,) and (records, variables)
+        The times asked for that were reached, or else the start, every step and the end.
+    end_time, end_state : float and array (variables,)
+        The end asked for, a terminal event, or the last point before a divergence.
+    diverged : bool
+        Whether it left all bounds, or the domain of the rate.
+    event_times, event_states : lists of arrays (zeros,) and (zeros, variables)
+        The zeros of each event.
+    """
+
+    times: Array
+    states: Array
+    end_time: float
+    end_state: Array
+    diverged: bool
+    event_times: list[Array]
+    event_states: list[Array]
+
+
+class StalledError(ConvergenceError):
+    """The integrator could not go on. `trajectory` is how far it came."""
+
+    trajectory: Trajectory
+
+
+class _OutsideDomain(Exception):
+    """The rate is not finite at the time that is the argument."""
+
+
+def bounds(starts: Array) -> Array:
+    """The size past which each start counts as diverged."""
+    return RUNAWAY * np.clip(np.abs(starts).max(axis=-1), 1, 1e270)
+
+
+@np.errstate(all="ignore")
+def integrate(
+    rate: Callable[[Array], Any],
+    start: Array,
+    end: float,
+    *,
+    rtol: float,
+    atol: Any,
+    times: Array | None = None,
+    events: Sequence[Event] = (),
+    jacobian: Callable[[Array], Array] | None = None,
+    smooth: bool = True,
+    max_evaluations: int = 1_000_000,
+) -> Trajectory:
+    """Follow x' = rate(x) from time 0 to `end`, or to a terminal event.
+
+    Parameters
+    ----------
+    rate, jacobian : functions of the state
+        Without a Jacobian, stiff stretches take finite differences.
+    start : array (variables,)
+    end : float
+    rtol, atol : float, and float or array (variables,)
+        The tolerance of each step.
+    times : increasing array, optional
+        The times to record; by default every step.
+    events : functions of (time, state)
+        Their zeros are found, on any time scale. A zero at the start counts, at time 0.
+    smooth : bool
+        False if the rate jumps, which only a method of low order can follow.
+    max_evaluations : int
+        Past this many calls of `rate`, or if the solver fails, it raises `StalledError`.
+
+    Returns
+    -------
+    Trajectory
+
+    References
+    ----------
+    L. Petzold, Automatic selection of methods for solving stiff and nonstiff systems of ordinary
+    differential equations, SIAM J. Sci. Stat. Comput. 4 (1983).
+    """
+    evaluations, limit = 0, bounds(start)
+
+    def counted(time: float, state: Array) -> Array:
+        nonlocal evaluations
+        evaluations += 1
+        return _finite(rate, time, state)
+
+    log, first_step = _Log(start, times, events), None
+    with _method(len(start), smooth) as method:
+        options: dict[str, Any] = {"rtol": rtol, "atol": atol}
+        if jacobian and method in (LSODA, BDF):
+            options["jac"] = lambda time, state: _finite(jacobian, time, state)
+        while True:
+            try:
+                solver = method(counted, log.time, log.state.copy(), end, first_step=first_step, **options)
+                while solver.status == "running":
+                    failure = solver.step()
+                    stuck = failure or solver.t - log.time < _RESOLUTION * log.time
+                    if not np.abs(solver.y).max() < limit or (stuck and _blows_up(log, rate)):
+                        return log.trajectory(diverged=True)
+                    if failure:
+                        raise log.stalled(f"The flow failed at time {log.time:g}: {failure} Raise `rtol`.")
+                    if log.note(solver):
+                        break
+                    if evaluations > max_evaluations and solver.status == "running":
+                        raise log.stalled(
+                            f"The flow reached only time {log.time:g} of {end:g} in {max_evaluations:,} "
+                            "evaluations. Raise `rtol` or `max_evaluations`, or use `simulate` if the "
+                            "loss has a kink."
+                        )
+                return log.trajectory()
+            except _OutsideDomain as outside:  # perhaps only a trial step was
+                first_step = (min(outside.args[0], end) - log.time) / _RETREAT
+                if first_step <= _RESOLUTION * log.time or evaluations > max_evaluations:
+                    return log.trajectory(diverged=True)
+
+
+def _blows_up(log: "_Log", rate: Callable[[Array], Any]) -> bool:
+    """Whether the state grows by its own size in next to no time."""
+    square, growth = log.state @ log.state, log.state @ np.asarray(rate(log.state), dtype=float)
+    return bool(square < _RESOLUTION**0.5 * log.time * growth)
+
+
+def _finite(function: Callable[[Array], Any], time: float, state: Array) -> Array:
+    try:
+        value = np.asarray(function(state), dtype=float)
+    except NonFiniteError:
+        raise _OutsideDomain(time) from None
+    if not math.isfinite(np.vdot(value, value)) and not np.isfinite(value).all():  # the first is quicker
+        raise _OutsideDomain(time)
+    return value
+
+
+@contextlib.contextmanager
+def _method(size: int, smooth: bool) -> Iterator[Any]:
+    """LSODA where it fits. It is not re-entrant, so BDF stands in while this thread is inside it."""
+    if not smooth or size > MAX_DENSE:
+        yield DOP853 if smooth else RK23
+    elif vars(_this_thread) or (_LSODA_IS_GLOBAL and not _lsoda_lock.acquire(timeout=_LONGEST_WAIT)):
+        yield BDF
+    else:
+        try:
+            _this_thread.inside = True
+            yield LSODA
+        finally:
+            vars(_this_thread).clear()
+            if _LSODA_IS_GLOBAL:
+                _lsoda_lock.release()
+
+
+class _Log:
+    """The records and the events of a trajectory, and its last point."""
+
+    def __init__(self, start: Array, times: Array | None, events: Sequence[Event]) -> None:
+        self.time, self.state, self.events = 0.0, np.array(start, dtype=float), Events(events, start)
+        self.wanted = times
+        self.times = [0.0] if times is None or times[0] == 0 else []
+        self.states = [self.state[None][: len(self.times)]]
+
+    def note(self, solver: Any) -> bool:
+        """Take in the solver's last step, and say whether an event ends the trajectory."""
+        time, state = solver.t, solver.y
+        stop = self.events.advance(time, state, solver.dense_output) if self.events.events else None
+        if stop is not None:
+            time, state = stop, solver.dense_output()(stop) if stop > self.time else self.state
+        if self.wanted is None:
+            self.times.append(time)
+            self.states.append(state[None])
+        elif len(self.times) < len(self.wanted) and self.wanted[len(self.times)] <= time:
+            due = self.wanted[len(self.times) : self.wanted.searchsorted(time, "right")]
+            self.times.extend(due)
+            self.states.append(solver.dense_output()(due).T)
+        self.time, self.state = time, state
+        return stop is not None
+
+    def trajectory(self, diverged: bool = False) -> Trajectory:
+        times = [np.array(zeros) for zeros in self.events.times]
+        states = [np.reshape(found, (-1, len(self.state))) for found in self.events.states]
+        records = np.array(self.times), np.concatenate(self.states)
+        return Trajectory(*records, float(self.time), self.state, diverged, times, states)
+
+    def stalled(self, message: str) -> StalledError:
+        error = StalledError(message)
+        error.trajectory = self.trajectory()
+        return error
