@@ -53,6 +53,14 @@ def vector(value: Any, size: int, name: str) -> Array:
     return array
 
 
+def mask(value: Any, size: int, name: str) -> Array:
+    """A read-only array of `size` truth values; None is all false."""
+    flags = np.zeros(size) if value is None else vector(value, size, name)
+    if not np.isin(flags, (0, 1)).all():
+        raise InputError(f"`{name}` must hold True or False for each of the {size} entries, not indices.")
+    return np.broadcast_to(flags == 1, size)
+
+
 def table(value: Any, name: str) -> Array:
     """A `real_array` with one row for each sample; a flat one is a single column."""
     array = real_array(value, name)

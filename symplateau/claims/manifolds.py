@@ -11,7 +11,6 @@ from symplateau.dynamics.flows import flow
 from symplateau.errors import AssumptionError, ConvergenceError
 from symplateau.examples import example1, example2
 from symplateau.model import Data, Network, Problem
-from symplateau.model.scales import natural_units
 from symplateau.plateau import Plateau, find_plateau
 from symplateau.plateau.reduction import chart_rates
 from symplateau.validation import EPS, Array
@@ -30,7 +29,7 @@ class _Ray:
         self.plateau, manifold = plateau, plateau.center_manifold(TOP)
         self.fast = plateau.narrow.size
         self.origin = plateau.to_xi(plateau.theta(1))
-        units = natural_units(plateau.narrow, plateau.minimum.theta)[plateau.fast_order]
+        units = plateau.narrow.natural_units(plateau.minimum.theta)[plateau.fast_order]
         self.units = np.r_[units, units[: len(plateau.w) + 1]]
         generic = np.random.default_rng(0).uniform(0.5, 1, len(plateau.w) + 1)
         self.direction = self.units[self.fast :] * generic / np.linalg.norm(generic)
@@ -121,7 +120,7 @@ def closed_forms(plateau: Plateau) -> Evidence:
     p, v = len(plateau.w), plateau.v
     if plateau.narrow.size > p + 1:
         raise AssumptionError("The closed forms are for one hidden unit and no other weights.")
-    units = natural_units(plateau.narrow, plateau.minimum.theta)[:p]
+    units = plateau.narrow.natural_units(plateau.minimum.theta)[:p]
     draws = np.random.default_rng(0).uniform(-1, 1, (8, p + 1))
     u, c = draws[:, :p] * units, draws[:, p] * v
     moments = (v, plateau.H, plateau.P, plateau.Q, plateau.R)

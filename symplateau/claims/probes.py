@@ -7,7 +7,6 @@ import numpy as np
 
 from symplateau.claims.registry import Evidence, slope
 from symplateau.errors import AssumptionError
-from symplateau.model.scales import natural_units
 from symplateau.plateau import Plateau
 from symplateau.plateau.reduction import chart_rates
 from symplateau.validation import Array
@@ -38,7 +37,7 @@ def by_differences(text: str, error_at: Callable[[float], float], step: float, t
 
 
 def theta_units(plateau: Plateau) -> Array:
-    return natural_units(plateau.problem, plateau.theta(0.5))
+    return plateau.problem.natural_units(plateau.theta(0.5))
 
 
 def xi_units(plateau: Plateau) -> Array:

@@ -50,6 +50,14 @@ class Metered(Problem):
         self.meter.cost += 1
         return super().passes(theta, order, loss_order)
 
+    def loss(self, theta: Any) -> float:
+        self.meter.cost += 1
+        return super().loss(theta)
+
+    def loss_and_gradient(self, theta: Any) -> tuple[float, Array]:
+        self.meter.cost += 1
+        return super().loss_and_gradient(theta)
+
     def hessian(self, theta: Any) -> Array:
         self.meter.cost += self._hessian_cost
         return super().hessian(theta)

@@ -10,7 +10,6 @@ import numpy as np
 from symplateau.curvature import SymmetricOperator, UnresolvedSpectrumError, extreme_eigenpairs
 from symplateau.diagnosis.metering import Metered
 from symplateau.diagnosis.verdicts import matrices
-from symplateau.model.scales import natural_units
 from symplateau.validation import Array
 
 _OUTSIDE = 1.5  # the λ from which a pair parts outside [0, 1]
@@ -144,7 +143,7 @@ def removals(problem: Metered, theta: Array) -> Iterator[tuple[int, int, Array]]
 
 def downward_curves(problem: Metered, theta: Array) -> Iterator[Path]:
     """Both ways along the lowest eigenvector of the Hessian in natural units, as far as it is known."""
-    units, hessian = natural_units(problem, theta), problem.hessian_operator(theta, compiled=False)
+    units, hessian = problem.natural_units(theta), problem.hessian_operator(theta, compiled=False)
     scaled = SymmetricOperator(problem.size, lambda x: (units * (hessian @ (units * x.T).T).T).T)
     try:
         ends = extreme_eigenpairs(scaled, tolerance=1e-6, max_products=problem.budget // 2, progress=False)

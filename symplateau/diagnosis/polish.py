@@ -11,7 +11,6 @@ import scipy.optimize
 from symplateau.diagnosis.levels import Levels
 from symplateau.diagnosis.metering import Metered
 from symplateau.errors import AssumptionError, ConvergenceError, LimitError, NonFiniteError
-from symplateau.model.scales import natural_units
 from symplateau.plateau.minimum import Minimum, certify
 from symplateau.validation import Array
 
@@ -76,7 +75,7 @@ class _Descent:
         self, problem: Metered, start: Array, levels: Levels, stops: Callable[["_Descent"], bool]
     ) -> None:
         self.problem, self.start, self.levels, self.stops = problem, start, levels, stops
-        self.units = natural_units(problem, start)
+        self.units = problem.natural_units(start)
         self.best, self.least = np.zeros(problem.size), np.inf
         self.record: list[float] = []  # the least loss before each evaluation
         self.halfway = self.best, self.least

@@ -1,4 +1,4 @@
-"""One forward and backward pass. It takes batches of θ, and object arrays of mpmath numbers."""
+"""One forward and backward pass. It takes batches of θ, numbers of any domain, and truncated series."""
 
 import functools
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import numpy as np
 from symplateau.model.data import Data
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Loss, LossJet
+from symplateau.series.domains import FLOATS, Domain
 from symplateau.validation import Array
 
 Block = tuple[Array, Array, Array]  # inputs (..., n, S), targets (..., m, S) and weights (S,)
@@ -34,6 +35,7 @@ class Pass:
     backs: list[Array]  # b = ∂E/∂u of each hidden layer, weighted; empty for order 0
     deltas: list[Array]  # δ = ∂E/∂v of each layer, weighted; empty for order 0
     targets: Array
+    domain: Domain
 
     @functools.cached_property
     def bends(self) -> list[Array]:
@@ -49,7 +51,13 @@ class Pass:
 
 
 def backpropagate(
-    network: Network, loss: Loss, theta: Array, block: Block, order: int, loss_order: int | None = None
+    network: Network,
+    loss: Loss,
+    theta: Array,
+    block: Block,
+    order: int,
+    loss_order: int | None = None,
+    domain: Domain = FLOATS,
 ) -> Pass:
     """The pass for E = Σ weight · ℓ over one block, with derivatives of φ and ℓ up to `order`.
 
@@ -57,8 +65,8 @@ def backpropagate(
     """
     columns, targets, weights = block
     matrices = network.unpack(theta)
-    inputs, sums, jets = network.forward(matrices, columns, order)
-    losses = loss.evaluate(sums[-1], targets, loss_order or order)
+    inputs, sums, jets = network.forward(matrices, columns, order, domain)
+    losses = loss.evaluate(sums[-1], targets, loss_order or order, domain)
     backs: list[Array] = []
     deltas: list[Array] = []
     if order:
@@ -66,7 +74,7 @@ def backpropagate(
         for layer in range(len(jets), 0, -1):
             backs.insert(0, matrices[layer][..., network.biases[layer] :].mT @ deltas[0])
             deltas.insert(0, jets[layer - 1][1] * backs[0])
-    return Pass(matrices, inputs, jets, sums[-1], losses, weights, backs, deltas, targets)
+    return Pass(matrices, inputs, jets, sums[-1], losses, weights, backs, deltas, targets, domain)
 
 
 def blocks(network: Network, data: Data, scale: float = 1.0) -> Iterator[Block]:

@@ -9,6 +9,7 @@ from symplateau import validation
 from symplateau.errors import InputError
 from symplateau.estimate import Estimate
 from symplateau.model.quadrature import Demand
+from symplateau.series.domains import Domain
 from symplateau.validation import Array
 
 
@@ -97,6 +98,6 @@ class Data:
         """
         return self
 
-    def exact_targets(self, inputs: Array) -> Array:
-        """The targets to mpmath's precision, given `inputs` as an object array of mpmath numbers."""
-        return self.targets
+    def exact_targets(self, inputs: Array, domain: Domain) -> Array:
+        """The targets in `domain`, given these data's `inputs` in it."""
+        return domain.from_floats(self.targets)

@@ -9,19 +9,19 @@ import numpy as np
 import sympy as sp
 
 from symplateau import validation
-from symplateau.codegen.kernel import compile_expressions, rename
+from symplateau.codegen.kernel import Kernel, module_source, rename
+from symplateau.codegen.stable import stabilize
 from symplateau.errors import InputError, NonFiniteError
 from symplateau.estimate import Estimate
 from symplateau.model import quadrature
 from symplateau.model.data import Data
 from symplateau.model.quadrature import MAX_NODES, Demand, Grid
+from symplateau.series.domains import FLOATS, Domain
 from symplateau.validation import Array
 
 _FIRST_GRID = {1: Grid((12,), 9.0), 2: Grid((4, 4), 8.0), 3: Grid((1, 1, 1), 7.5)}
 _REPLICATES = 16
 _DEFAULT_SAMPLES = 2**16
-
-_compiled = functools.lru_cache(maxsize=64)(compile_expressions)
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,19 @@ class Teacher:
     variables: tuple[sp.Symbol, ...]
     expressions: tuple[sp.Expr, ...]
 
-    def __call__(self, inputs: Array) -> Array:
-        """Targets (S, m) for inputs (S, n); an object array is evaluated in mpmath."""
-        if inputs.dtype == object:
-            return np.column_stack(_compiled(self.variables, self.expressions, "mpmath")(*inputs.T))
+    def __call__(self, inputs: Array, domain: Domain = FLOATS) -> Array:
+        """Targets (S, m) for inputs (S, n)."""
         with np.errstate(all="ignore"):
-            targets = np.column_stack(_compiled(self.variables, self.expressions, "numpy")(*inputs.T))
-        if np.iscomplexobj(targets) or not np.isfinite(targets).all():
+            targets = np.column_stack(_compiled(self, domain)(*inputs.T))
+        if domain is FLOATS and (np.iscomplexobj(targets) or not np.isfinite(targets).all()):
             raise NonFiniteError("The teacher must be real and finite for all inputs, as a Gaussian has all.")
         return targets
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(teacher: Teacher, domain: Domain) -> Callable[..., tuple[Array, ...]]:
+    kernel = Kernel("targets", "The teacher.", teacher.variables, list(map(stabilize, teacher.expressions)))
+    return domain.load(module_source("Generated in memory.", [kernel], domain.target)).targets
 
 
 class GaussianData(Data):
@@ -54,8 +58,8 @@ class GaussianData(Data):
         inputs = rng.standard_normal((count, len(self.factor))) @ self.factor.T
         return inputs, self.teacher(inputs)
 
-    def exact_targets(self, inputs: Array) -> Array:
-        return self.teacher(inputs)
+    def exact_targets(self, inputs: Array, domain: Domain) -> Array:
+        return self.teacher(inputs, domain)
 
 
 class QuadratureData(GaussianData):

@@ -10,25 +10,28 @@ from symplateau import kernels
 from symplateau.model.backprop import Pass
 from symplateau.model.network import Network
 from symplateau.model.shallow import shallow_hessian
+from symplateau.series.domains import Domain
 from symplateau.validation import Array
 
 _CHUNK_ELEMENTS = 65_536  # in the widest layer, over the directions that are multiplied at once
 
 
+def _rules(domain: Domain) -> ModuleType:
+    """The committed kernels, or the same ones printed for another domain."""
+    return kernels if domain.target == "numpy" else domain.load(_rules_source(domain.target))
+
+
 @functools.cache
-def _rules(dtype: np.dtype) -> ModuleType:
-    """The committed kernels, or the same ones printed for mpmath."""
-    if dtype.kind != "O":
-        return kernels
-    from symplateau.codegen.kernel import load, module_source
+def _rules_source(target: str) -> str:
+    from symplateau.codegen.kernel import module_source
     from symplateau.symbolic.derivations.r_operator import lemma7_kernels
 
-    return load(module_source("Lemma 7 for mpmath.", lemma7_kernels(), "mpmath"))
+    return module_source("Lemma 7.", lemma7_kernels(), target)
 
 
 def hessian_times(network: Network, state: Pass, directions: Array, order: int = 2) -> Array:
     """Hd over one block, for directions (..., parameters). Order 1 gives the Gauss-Newton product."""
-    rules, changes = _rules(state.outputs.dtype), network.unpack(directions)
+    rules, changes = _rules(state.domain), network.unpack(directions)
     weights = [matrix[:, has_bias:] for matrix, has_bias in zip(state.matrices, network.biases, strict=True)]
     r_sums, r_units = [rules.r_input_sums(changes[0], state.inputs[0])], []
     for layer, jet in enumerate(state.jets, start=1):

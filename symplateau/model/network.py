@@ -9,6 +9,8 @@ import numpy as np
 from symplateau import validation
 from symplateau.errors import InputError
 from symplateau.model.nonlinearities import Activation
+from symplateau.series.domains import FLOATS, Domain
+from symplateau.series.series import Series
 from symplateau.validation import Array
 
 
@@ -73,7 +75,7 @@ class Network:
         return self.pack([rng.normal(size=shape) / np.sqrt(shape[1]) for shape in self.shapes])
 
     def forward(
-        self, matrices: Sequence[Array], columns: Array, order: int = 0
+        self, matrices: Sequence[Array], columns: Array, order: int = 0, domain: Domain = FLOATS
     ) -> tuple[list[Array], list[Array], list[tuple[Array, ...]]]:
         """Each layer's input (with its row of ones) and pre-activation, and each hidden layer's jet.
 
@@ -82,11 +84,11 @@ class Network:
         inputs, sums, jets = [], [], []
         for layer, matrix in enumerate(matrices):
             if self.biases[layer]:
-                columns = np.concatenate([np.ones_like(columns[..., :1, :]), columns], axis=-2)
+                columns = _with_ones(columns)
             inputs.append(columns)
             sums.append(matrix @ columns)
             if layer < len(self.activations):
-                jets.append(self.activations[layer].jet(sums[-1], order))
+                jets.append(self.activations[layer].jet(sums[-1], order, domain))
                 columns = jets[-1][0]
         return inputs, sums, jets
 
@@ -97,6 +99,12 @@ class Network:
         if rows.shape[1] != self.sizes[0]:
             raise InputError(f"`inputs` has {rows.shape[1]} columns, but the network takes {self.sizes[0]}.")
         return self.forward(matrices, rows.T)[1][-1].T
+
+
+def _with_ones(columns: Any) -> Any:
+    if isinstance(columns, Series):
+        return Series.concatenate([columns.fixed(np.ones((1, columns.shape[1]), int)), columns])
+    return np.concatenate([np.ones_like(columns[..., :1, :]), columns], axis=-2)
 
 
 def _per_layer(value: Any, count: int, name: str) -> list[Any]:

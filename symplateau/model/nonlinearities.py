@@ -5,12 +5,15 @@ higher order, mpmath) is generated on first use from the same symbolic source.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 from symplateau import kernels
 from symplateau.errors import AssumptionError, InputError
+from symplateau.series.domains import FLOATS, Domain
+from symplateau.series.series import Series
 from symplateau.validation import Array
 
 SOFTMAX = "softmax_cross_entropy"
@@ -68,23 +71,37 @@ class _Function:
 
 
 @functools.lru_cache(maxsize=256)
-def _jet(function: _Function, order: int, target: str) -> Callable[..., tuple[Array, ...]]:
+def _source(function: _Function, order: int, target: str) -> tuple[str, str]:
+    """The name of the kernel for these derivatives, and a module that defines it."""
+    from symplateau.codegen.kernel import module_source
+
+    if function.source == SOFTMAX:
+        kernel = _symbolic().softmax_kernel()
+    else:
+        kernel = getattr(_symbolic(), f"{function.kind}_kernel")(function.kind, function.expression, order)
+    return kernel.name, module_source("Generated in memory.", [kernel], target)
+
+
+@functools.lru_cache(maxsize=256)
+def _kernel(function: _Function, order: int, domain: Domain) -> Callable[..., tuple[Array, ...]]:
     if order >= 2:
         function.require_smooth()
-    committed = isinstance(function.source, str) and target == "numpy"
+    committed = isinstance(function.source, str) and domain.target == "numpy"
     kernel = getattr(kernels, function.name + (f"_jet{order}" if order else ""), None) if committed else None
     if kernel is None:
-        from symplateau.codegen.kernel import compile_kernel
-
-        if function.source == SOFTMAX:
-            return compile_kernel(_symbolic().softmax_kernel(), target)
-        make = getattr(_symbolic(), f"{function.kind}_kernel")
-        kernel = compile_kernel(make(function.kind, function.expression, order), target)
+        name, source = _source(function, order, domain.target)
+        kernel = getattr(domain.load(source), name)
     return kernel if order else lambda *arguments: (kernel(*arguments),)
 
 
-def _target(array: Array) -> str:
-    return "mpmath" if array.dtype == object else "numpy"
+def _jet(function: _Function, order: int, domain: Domain, argument: Any, *others: Array) -> tuple[Any, ...]:
+    """The function and its derivatives in its first argument, which may be a truncated series."""
+    if not isinstance(argument, Series):
+        return _kernel(function, order, domain)(argument, *others)
+    degrees = range(argument.basis.order + 1)
+    values = _kernel(function, order + degrees[-1], domain)(argument.constant, *others)
+    taylors = ([values[j + k] / math.factorial(k) for k in degrees] for j in range(order + 1))
+    return tuple(argument.compose(*taylors))
 
 
 class Activation(_Function):
@@ -93,9 +110,9 @@ class Activation(_Function):
     kind = "activation"
     arity = 1
 
-    def jet(self, a: Array, order: int) -> tuple[Array, ...]:
-        """φ(a) and its derivatives up to `order`; an object array is evaluated in mpmath."""
-        return _jet(self, order, _target(a))(a)
+    def jet(self, a: Array, order: int, domain: Domain = FLOATS) -> tuple[Array, ...]:
+        """φ(a) and its derivatives up to `order`, for numbers of `domain` or series of them."""
+        return _jet(self, order, domain, a)
 
 
 class LossJet(NamedTuple):
@@ -129,16 +146,16 @@ class Loss(_Function):
         """Whether the loss is a sum over outputs. Only then has it an `expression` and a `jet`."""
         return self.source != SOFTMAX
 
-    def jet(self, y: Array, t: Array, order: int) -> tuple[Array, ...]:
+    def jet(self, y: Array, t: Array, order: int, domain: Domain = FLOATS) -> tuple[Array, ...]:
         """The loss of each single output, and its derivatives up to `order`."""
-        return _jet(self, order, _target(y))(y, t)
+        return _jet(self, order, domain, y, t)
 
-    def evaluate(self, outputs: Array, targets: Array, order: int) -> LossJet:
+    def evaluate(self, outputs: Array, targets: Array, order: int, domain: Domain = FLOATS) -> LossJet:
         """The loss of each sample to at least `order` ≤ 2, for arrays (..., outputs, samples)."""
         if self.separable:
-            value, *rest = self.jet(outputs, targets, order)
+            value, *rest = self.jet(outputs, targets, order, domain)
             return LossJet(value.sum(axis=-2), *rest)
-        value, *rest = _jet(self, 2, _target(outputs))(outputs.mT, targets.mT)
+        value, *rest = _kernel(self, 2, domain)(outputs.mT, targets.mT)
         return LossJet(value, *(array.mT for array in rest))
 
     def check_targets(self, targets: Array) -> None:

@@ -1,42 +1,58 @@
 """The loss of a network on data, with its derivatives."""
 
 import functools
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symplateau import validation
-from symplateau.errors import InputError, NonFiniteError
+from symplateau.errors import InputError
 from symplateau.estimate import Estimate
-from symplateau.model.backprop import Pass, backpropagate, blocks
+from symplateau.model import scales
+from symplateau.model.backprop import Pass
 from symplateau.model.data import Data
-from symplateau.model.diagonal import backward_passes, exact_diagonal
-from symplateau.model.hessian import dense_hessian, multiplier
+from symplateau.model.layers import DenseLayer
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Loss
-from symplateau.model.resolution import steepness
+from symplateau.model.protocols import Expansion, Objective, Rounding, UnitLayer, finite, require_dense
+from symplateau.model.sums import SampleSums
 from symplateau.validation import Array
 
 if TYPE_CHECKING:
     from symplateau.curvature import SymmetricOperator
 
-_MAX_EXACT_PASSES = 500  # backward passes for an exact diagonal; past it an estimate is cheaper
-_PROBES = 100
-_WORTH_COMPILING = 5e9  # parameters² × samples of a deep network's dense Hessian: a second or so
+_MAX_BATCH_ENTRIES = 10**8
+_UNIT_WORK = 100  # an activation takes about as long as this many weights
 
 
-class Problem:
+class Problem(Objective):
     """L(θ) = scale · E ℓ(f(x; θ), target) + Σ penalty_i θ_i² / 2.
 
-    `loss` is "squared" (|output - target|²/2), "binary_cross_entropy" or "softmax_cross_entropy" (on
-    logits), "poisson" (on log rates), or a sympy.Lambda((output, target), ...) summed over outputs.
-    `penalty` is one number, or one for each parameter.
+    Parameters
+    ----------
+    network : Network
+    data : Data
+    loss : str or sympy.Lambda
+        "squared" (|output - target|²/2), "binary_cross_entropy" or "softmax_cross_entropy" (on logits),
+        "poisson" (on log rates), or a sympy.Lambda((output, target), ...) that is summed over outputs.
+    scale : float
+    penalty : float or array_like
+        One number, or one for each parameter.
+    frozen : array_like of bool, optional
+        True for each parameter that does not learn. θ keeps its length; the gradient is 0 there, and so
+        are the Hessian's rows and columns.
     """
 
     def __init__(
-        self, network: Network, data: Data, loss: Any = "squared", *, scale: float = 1.0, penalty: Any = 0.0
+        self,
+        network: Network,
+        data: Data,
+        loss: Any = "squared",
+        *,
+        scale: float = 1.0,
+        penalty: Any = 0.0,
+        frozen: Any = None,
     ) -> None:
         self.network = validation.instance(network, Network, "network")
         self.loss_function = Loss.of(loss)
@@ -46,141 +62,168 @@ class Problem:
         penalty = validation.real_array(penalty, "penalty")
         if penalty.shape not in ((), (self.size,)) or penalty.min() < 0:
             raise InputError(f"`penalty` must be one non-negative number, or {self.size} of them.")
-        self.penalty: Array = np.broadcast_to(penalty.copy(), self.size)
+        self.penalty = np.broadcast_to(penalty.copy(), self.size)
+        self.frozen = validation.mask(frozen, self.size, "frozen")
+        self._frozen_indices = np.flatnonzero(self.frozen)
+        self.sums = SampleSums(network, self.data, self.loss_function, self.scale)
 
     def __repr__(self) -> str:
         return f"Problem({self.network!r}, {self.data!r}, loss={self.loss_function.name!r})"
 
     @property
     def smooth(self) -> bool:
-        """Whether the loss has a Hessian: neither ℓ nor any activation has a kink."""
         return all(function.smooth for function in (*self.network.activations, self.loss_function))
+
+    @property
+    def work(self) -> float:
+        return len(self.data) * (self.size + _UNIT_WORK * sum(self.network.sizes[1:]))
+
+    @functools.cached_property
+    def layers(self) -> Sequence[UnitLayer]:
+        return [DenseLayer(self.sums, index) for index in range(len(self.network.activations))]
+
+    @property
+    def free(self) -> Array:
+        movable = ~self.frozen
+        if not self.loss_function.separable:
+            # A softmax ignores a common shift of any column of the output layer, unless that is held.
+            outputs = self.network.unpack(np.arange(self.size))[-1]
+            held = (self.frozen | (self.penalty > 0))[outputs].any(axis=0)
+            movable[outputs[-1, ~held]] = False
+        return np.flatnonzero(movable)
 
     def with_data(self, data: Data) -> "Problem":
         """The same objective on other data."""
-        return Problem(self.network, data, self.loss_function, scale=self.scale, penalty=self.penalty)
+        return Problem(
+            self.network, data, self.loss_function, scale=self.scale, penalty=self.penalty, frozen=self.frozen
+        )
+
+    def minibatch(self, size: int, rng: np.random.Generator) -> tuple["Problem", float]:
+        entries = size * sum(self.network.sizes)
+        validation.within_limit(entries, _MAX_BATCH_ENTRIES, "numbers in a minibatch", "Lower `batch_size`.")
+        return self.with_data(Data(*self.data.draw(size, rng))), size / len(self.data)
 
     def samples(self, theta: Array) -> Data:
         """The samples that are summed at θ: `data`, or a finer quadrature if the network is steep."""
-        return self.data.resolving(functools.partial(steepness, self.network, self.loss_function, theta))
+        return self.sums.samples(theta)
 
     def passes(self, theta: Array, order: int, loss_order: int | None = None) -> Iterator[Pass]:
         """Backpropagation over each block of samples. The penalty is not part of it."""
-        for block in blocks(self.network, self.samples(theta), self.scale):
-            yield backpropagate(self.network, self.loss_function, theta, block, order, loss_order)
+        return self.sums.passes(theta, order, loss_order)
 
     @np.errstate(all="ignore")
     def loss(self, theta: Any) -> float:
         theta = self._parameters(theta)
-        value = sum(state.value() for state in self.passes(theta, 0)) + self.penalty * theta @ theta / 2
-        return float(_finite(value, "loss"))
+        return float(finite(self.sums.loss(theta) + self.penalty * theta @ theta / 2, "loss"))
+
+    def estimate(self, theta: Array, statistic: Callable[[Any], Any]) -> Estimate:
+        return self.samples(theta).estimate(lambda data: statistic(self.with_data(data)))
 
     def estimate_loss(self, theta: Any) -> Estimate:
         """The loss with the error of its quadrature or quasi-Monte Carlo sum."""
-        samples = self.samples(self._parameters(theta))
-        return samples.estimate(lambda data: self.with_data(data).loss(theta))
-
-    def gradient(self, theta: Any) -> Array:
-        return self.loss_and_gradient(theta)[1]
-
-    def loss_and_gradient(self, theta: Any) -> tuple[float, Array]:
-        theta = self._parameters(theta)
-        return self.summed(theta, self.passes(theta, 1))
+        return self.estimate(self._parameters(theta), lambda problem: problem.loss(theta))
 
     @np.errstate(all="ignore")
-    def summed(self, theta: Array, states: Iterable[Pass]) -> tuple[float, Array]:
-        """The loss and the gradient, from the passes at θ and the penalty."""
-        gradient = self.penalty * theta
-        value = gradient @ theta / 2
-        for state in states:
-            value += state.value()
-            gradient += self.network.pack(state.gradient())
-        return float(_finite(value, "loss")), _finite(gradient, "gradient")
+    def loss_and_gradient(self, theta: Any) -> tuple[float, Array]:
+        theta = self._parameters(theta)
+        return self._completed(theta, *self.sums.loss_and_gradient(theta))
+
+    def _completed(self, theta: Array, loss: float, gradient: Array) -> tuple[float, Array]:
+        """The data's loss and gradient, with the penalty, and with 0 for the frozen parameters."""
+        pull = self.penalty * theta
+        gradient += pull
+        gradient[self._frozen_indices] = 0
+        return float(finite(loss + pull @ theta / 2, "loss")), finite(gradient, "gradient")
+
+    def _completed_product(self, multiply: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """The same for the product with the data's Hessian."""
+        if not (self.penalty.any() or self.frozen.any()):
+            return multiply
+
+        def completed(columns: Array) -> Array:
+            columns = (columns.T * ~self.frozen).T
+            return ((multiply(columns).T + self.penalty * columns.T) * ~self.frozen).T
+
+        return completed
+
+    @np.errstate(all="ignore")
+    def expansion(self, theta: Array) -> Expansion:
+        """The loss, the gradient and the curvature; with a kink, that of the Gauss-Newton matrix."""
+        loss, gradient, product, diagonal = self.sums.expansion(theta, 2 if self.smooth else 1)
+        return Expansion(
+            *self._completed(theta, loss, gradient),
+            self._completed_product(product),
+            lambda: (diagonal() + self.penalty) * ~self.frozen,
+        )
 
     @np.errstate(all="ignore")
     def hessian(self, theta: Any) -> Array:
-        """The dense Hessian."""
-        validation.within_limit(
-            self.size, validation.MAX_DENSE, "rows in a dense matrix", "Use hessian_operator."
-        )
-        if len(self.network.activations) > 1 and self.size**2 * len(self.data) > _WORTH_COMPILING:
-            products = self.hessian_operator(theta) @ np.eye(self.size)
-            return _finite((products + products.T) / 2, "Hessian")
-        hessian = dense_hessian(self.network, self.passes(self._parameters(theta), 2))
+        require_dense(self.size)
+        hessian = self.sums.hessian(self._parameters(theta))
         hessian[np.diag_indices(self.size)] += self.penalty
-        return _finite(hessian, "Hessian")
+        hessian[self._frozen_indices] = hessian[:, self._frozen_indices] = 0
+        return finite(hessian, "Hessian")
 
     def hessian_operator(self, theta: Any, *, compiled: bool = True) -> "SymmetricOperator":
-        """The Hessian as a SciPy LinearOperator, with exact products (Møller 1993, Lemma 7).
+        """The Hessian as an operator with exact products. It keeps the forward and backward pass.
 
-        It keeps the forward and backward pass, and multiplies vectors (size,) or blocks (size, k).
-        Products are compiled if Numba is installed; for a few only, `compiled=False` saves loading it.
+        Parameters
+        ----------
+        theta : array_like, (size,)
+        compiled : bool
+            False keeps to NumPy, even if Numba is installed.
+
+        Returns
+        -------
+        scipy.sparse.linalg.LinearOperator
+            It multiplies vectors (size,) or blocks (size, k).
+
+        References
+        ----------
+        M. Møller, Efficient Training of Feed-Forward Neural Networks (1993), Lemma 7.
         """
         return self._operator(theta, 2, compiled)
 
     def gauss_newton_operator(self, theta: Any, *, compiled: bool = True) -> "SymmetricOperator":
-        """E[Jᵀ ℓ'' J] and the penalty, with J the outputs' Jacobian. It needs no φ'', so ReLU will do."""
+        """E[Jᵀ ℓ'' J] and the penalty, with J the outputs' Jacobian. It needs no φ'', so ReLU will do.
+
+        Parameters
+        ----------
+        theta, compiled
+            As for `hessian_operator`.
+
+        Returns
+        -------
+        scipy.sparse.linalg.LinearOperator
+        """
         return self._operator(theta, 1, compiled)
 
     @np.errstate(all="ignore")
     def _operator(self, theta: Any, order: int, compiled: bool) -> "SymmetricOperator":
         from symplateau.curvature import SymmetricOperator  # SciPy's solvers are slow to import
 
-        states = map(_finite_pass, self.passes(self._parameters(theta).copy(), order, loss_order=2))
-        return SymmetricOperator(self.size, multiplier(self.network, states, self.penalty, order, compiled))
+        multiply = self.sums.multiplier(self._parameters(theta), order, compiled)
+        return SymmetricOperator(self.size, self._completed_product(multiply))
 
     @np.errstate(all="ignore")
-    def hessian_diagonal(self, theta: Any, *, probes: int | None = None, seed: int = 0) -> Estimate:
-        """The Hessian's diagonal: exact, with error 0, or from random `probes`, with standard errors.
+    def exact_diagonal(self, theta: Any) -> Array | None:
+        diagonal = self.sums.exact_diagonal(self._parameters(theta))
+        return None if diagonal is None else finite((diagonal + self.penalty) * ~self.frozen, "Hessian")
 
-        By default it is exact, unless the layers after the second have over 500 units in all.
-        """
-        if self._is_exact(probes):
-            blocks = (exact_diagonal(self.network, s) for s in self.passes(self._parameters(theta), 2))
-            return Estimate(_finite(sum(blocks, self.penalty), "Hessian"), np.zeros(self.size))
-        from symplateau.curvature import estimate_diagonal
+    def natural_units(self, theta: Array) -> Array:
+        return scales.natural_units(self.sums, theta)
 
-        return estimate_diagonal(self.hessian_operator(theta), _probes(probes), seed=seed)
+    def rounding(self, theta: Array) -> Rounding:
+        return scales.rounding(self.sums, theta, self.penalty)
 
-    def hessian_trace(self, theta: Any, *, probes: int | None = None, seed: int = 0) -> Estimate:
-        """The Hessian's trace, exact or estimated as in `hessian_diagonal`."""
-        if self._is_exact(probes):
-            return Estimate(float(self.hessian_diagonal(theta).value.sum()), 0.0)
-        from symplateau.curvature import estimate_trace
+    def gradient_scale(self, theta: Array) -> Array:
+        return scales.gradient_scale(self.sums, theta, self.penalty)
 
-        return estimate_trace(self.hessian_operator(theta), _probes(probes), seed=seed)
-
-    def _is_exact(self, probes: int | None) -> bool:
-        return probes is None and backward_passes(self.network) <= _MAX_EXACT_PASSES
-
-    def finite_difference_product(self, theta: Any, direction: Any, step: float | None = None) -> Array:
-        """(g(θ + hd) - g(θ))/h ≈ Hd (Møller 1993, 4.2), by default with h = 1e-8 (1 + |θ|)/|d|."""
-        theta, direction = self._parameters(theta), validation.vector(direction, self.size, "direction")
-        if step is None:
-            step = 1e-8 * (1 + math.hypot(*theta)) / (math.hypot(*direction) or 1.0)
-        step = validation.positive(step, "step")
-        return (self.gradient(theta + step * direction) - self.gradient(theta)) / step
+    def fits_exactly(self, theta: Array) -> bool:
+        return scales.fits_exactly(self.sums, theta)
 
     def _parameters(self, theta: Any) -> Array:
         return validation.vector(theta, self.size, "theta")
-
-
-def _finite(value: Any, what: str) -> Any:
-    if not np.isfinite(value).all():
-        raise NonFiniteError(
-            f"The {what} is not finite at this θ: something overflowed, or left the domain of the "
-            "activation or the loss. Try smaller weights, or rescale the data."
-        )
-    return value
-
-
-def _finite_pass(state: Pass) -> Pass:
-    _finite(state.deltas[0], "gradient")
-    return state
-
-
-def _probes(given: int | None) -> int:
-    return _PROBES if given is None else given
 
 
 def _matched(network: Network, data: Data, loss: Loss) -> Data:

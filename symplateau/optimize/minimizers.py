@@ -23,7 +23,7 @@ from symplateau.validation import EPS
 _PRECONDITIONERS = {"jacobi": Jacobi, "adaptive": Adaptive}
 _MOMENTUM = 0.9
 _MAX_EVALUATIONS = 100_000
-_MAX_BATCH_ENTRIES = 10**8
+
 _SCALE_INTERVAL = 100  # steps between looks at the gradient's scale
 
 _MESSAGES = {
@@ -173,8 +173,6 @@ def _descent(
     if batch is None:
         return descent.with_fixed_rate(objective, point, A, rate, momentum)
     batch = validation.integer(batch, "batch_size")
-    entries = batch * sum(objective.problem.network.sizes)
-    validation.within_limit(entries, _MAX_BATCH_ENTRIES, "numbers in a minibatch", "Lower `batch_size`.")
     return descent.online(objective, point, A, rate, momentum, batch, rng)
 
 

@@ -1,20 +1,18 @@
 """A problem as a minimizer sees it: points, their curvature, and a count of what these cost."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from symplateau import model
 from symplateau.curvature.preconditioners import Curvature
 from symplateau.errors import LimitError, NonFiniteError
-from symplateau.model import Data, Problem
-from symplateau.model.backprop import Pass
-from symplateau.model.diagonal import recursive_diagonal, squares_backward
-from symplateau.model.hessian import multiplier
+from symplateau.model.protocols import Expansion
 from symplateau.validation import Array
 
-_LOSS_NOISE = 1e-13  # relative to the terms of the loss; a smaller change has too few correct digits
+_CLEAR_CHANGE = 1e-6  # of the loss; for a smaller one its rounding is worked out
+_DIGITS_NEEDED = 50  # roundings that a change of the loss must exceed, to be good to a few percent
 
 
 @dataclass
@@ -22,24 +20,20 @@ class Point:
     theta: Array
     loss: float
     gradient: Array
-    noise: float  # of the loss
-    problem: Problem  # the whole one, or a minibatch
+    problem: model.Objective  # the whole one, or a minibatch
     share: float  # of the samples
-    states: list[Pass] | None  # the passes with second derivatives, once they are known
+    expansion: Expansion | None  # once the curvature is known
 
     def gain_to(self, other: "Point") -> float:
         """The fall of the loss. Where rounding hides it, the trapezoid rule on the gradients gives it."""
         gain = self.loss - other.loss
-        if abs(gain) > self.noise:
+        if abs(gain) > _CLEAR_CHANGE * abs(self.loss) or abs(gain) > self.noise:
             return gain
         return float((self.gradient + other.gradient) @ (self.theta - other.theta)) / 2
 
-
-def _measured(states: Iterable[Pass], sizes: list[float]) -> Iterator[Pass]:
-    """The passes. Each adds to `sizes` how far a relative change of its outputs' terms moves the loss."""
-    for state in states:
-        sizes.append(np.vdot(np.abs(state.deltas[-1]), np.abs(state.matrices[-1]) @ np.abs(state.inputs[-1])))
-        yield state
+    @property
+    def noise(self) -> float:
+        return _DIGITS_NEEDED * self.problem.rounding(self.theta).loss
 
 
 class Objective:
@@ -48,9 +42,8 @@ class Objective:
     With a kinked activation, the Gauss-Newton matrix stands in for the Hessian.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: model.Objective) -> None:
         self.problem = problem
-        self.order = 2 if problem.smooth else 1
         self.gradients = self.products = 0
         self.cost = 0.0
 
@@ -66,31 +59,23 @@ class Objective:
             return None
 
     def batch(self, theta: Array, size: int, rng: np.random.Generator) -> Point:
-        data = self.problem.data
-        return self._point(
-            self.problem.with_data(Data(*data.draw(size, rng))), theta, size / len(data), False
-        )
+        problem, share = self.problem.minibatch(size, rng)
+        return self._point(problem, theta, share, False)
 
-    def _point(self, problem: Problem, theta: Array, share: float, curved: bool) -> Point:
+    def _point(self, problem: model.Objective, theta: Array, share: float, curved: bool) -> Point:
         self.gradients += 1
         self.cost += share
         if not np.isfinite(theta).all():
             raise NonFiniteError("θ is not finite.")
-        states = self._passes(problem, theta) if curved else None
-        sizes: list[float] = []
-        loss, gradient = problem.summed(theta, _measured(states or problem.passes(theta, 1), sizes))
-        return Point(theta, loss, gradient, _LOSS_NOISE * (abs(loss) + sum(sizes)), problem, share, states)
-
-    def _passes(self, problem: Problem, theta: Array) -> list[Pass]:
-        return list(problem.passes(theta, self.order, loss_order=2))
+        expansion = problem.expansion(theta) if curved else None
+        loss, gradient = expansion[:2] if expansion else problem.loss_and_gradient(theta)
+        return Point(theta, loss, gradient, problem, share, expansion)
 
     def curvature(self, point: Point) -> Curvature:
-        network, penalty = self.problem.network, self.problem.penalty
-
-        def charged(compute: Callable[[list[Pass]], Array]) -> Array:
+        def charged(compute: Callable[[Expansion], Array]) -> Array:
             self.cost += 2 * point.share
-            point.states = point.states or self._passes(point.problem, point.theta)
-            if not np.isfinite(result := compute(point.states)).all():
+            point.expansion = point.expansion or point.problem.expansion(point.theta)
+            if not np.isfinite(result := compute(point.expansion)).all():
                 raise NonFiniteError(
                     "The Hessian is not finite on the way. Rescale the data, or start elsewhere."
                 )
@@ -98,46 +83,9 @@ class Objective:
 
         def product(direction: Array) -> Array:
             self.products += 1
-            return charged(lambda states: multiplier(network, states, penalty, self.order, False)(direction))
+            return charged(lambda expansion: expansion.product(direction))
 
-        def diagonal() -> Array:
-            return charged(
-                lambda states: sum((recursive_diagonal(network, s, self.order) for s in states), penalty)
-            )
-
-        return Curvature(product, diagonal, point.loss)
+        return Curvature(product, lambda: charged(lambda expansion: expansion.diagonal()), point.loss)
 
     def gradient_scale(self, point: Point) -> Array:
-        """How large each entry of the gradient would be if the samples' terms did not cancel.
-
-        It has the units of that entry, so a test against it survives any rescaling of the data. The
-        units of a layer share one scale, as that of a dying unit would vanish with its gradient.
-        """
-        problem, network = self.problem, self.problem.network
-        backs, inputs = [0.0] * len(network.shapes), [np.zeros(columns) for _, columns in network.shapes]
-        for state in point.states or problem.passes(point.theta, 1):
-            top = self._squared_slopes(state) * state.weights
-            for layer, squares in enumerate(squares_backward(network, state, top)):
-                backs[layer] += squares.sum() / len(squares)
-                inputs[layer] += state.inputs[layer] ** 2 @ state.weights
-        for has_bias, squares in zip(network.biases[1:], inputs[1:], strict=True):
-            squares[has_bias:] = squares[has_bias:].mean()
-        return network.pack(
-            [
-                np.sqrt(back) * np.sqrt(squares) + penalty * np.abs(matrix).max()
-                for back, squares, penalty, matrix in zip(
-                    backs, inputs, network.unpack(problem.penalty), network.unpack(point.theta), strict=True
-                )
-            ]
-        )
-
-    def _squared_slopes(self, state: Pass) -> Array:
-        """ℓ'² here and for constant outputs; the latter does not vanish when the fit is exact."""
-
-        def squared(outputs: Array) -> Array:
-            slope: Any = self.problem.loss_function.evaluate(outputs, state.targets, 1).slope
-            return np.nan_to_num(slope**2, posinf=0)
-
-        mean = np.broadcast_to(state.outputs.mean(axis=1, keepdims=True), state.outputs.shape)
-        # Constant targets leave only the last term, which then sets a tolerance near their rounding.
-        return squared(state.outputs) + squared(mean) + 1e-12 * squared(np.zeros_like(mean))
+        return self.problem.gradient_scale(point.theta)

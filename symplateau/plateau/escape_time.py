@@ -12,7 +12,6 @@ from scipy.integrate import solve_ivp
 
 from symplateau import validation
 from symplateau.errors import AssumptionError, ConvergenceError
-from symplateau.model.scales import natural_units
 from symplateau.plateau.normal_form import NormalForm, normal_form
 from symplateau.validation import EPS, Array
 
@@ -32,7 +31,7 @@ def escape_time(plateau: "Plateau", theta: Any, separation: float) -> float:
     theta = validation.vector(theta, plateau.problem.size, "theta")
     _, _, (v1,), (v2,) = plateau.coordinates.pair
     base = plateau.theta((1 + (theta[v1] - theta[v2]) / plateau.v) / 2)
-    units = natural_units(plateau.problem, base)
+    units = plateau.problem.natural_units(base)
     escape = _Escape(plateau, base, units, validation.positive(separation, "separation"))
 
     start = theta - base

@@ -8,7 +8,7 @@ import numpy as np
 from symplateau import kernels, validation
 from symplateau.errors import AssumptionError, ConvergenceError, InputError, LimitError, NonFiniteError
 from symplateau.model import Data, Problem
-from symplateau.model.scales import brought_to_scale, natural_units
+from symplateau.model.scales import brought_to_scale
 from symplateau.plateau.coordinates import Coordinates
 from symplateau.plateau.minimum import Minimum, certify, descend, slope_sizes
 from symplateau.plateau.verdict import Splitting, Verdict, exact_number, split_unit, splitting_matrices
@@ -43,7 +43,7 @@ def find_plateau(problem: Problem, start: Any, unit: int = 0) -> "Plateau":
             minimum = _minimum(problem, start, unit)
         except (AssumptionError, ConvergenceError, LimitError, NonFiniteError):
             # A start in the wrong units saturates or silences the network, and shows no way down.
-            rescaled = brought_to_scale(problem, start)
+            rescaled = brought_to_scale(problem.sums, start)
             if rescaled is None:
                 raise
             minimum = _minimum(problem, rescaled, unit)
@@ -53,7 +53,7 @@ def find_plateau(problem: Problem, start: Any, unit: int = 0) -> "Plateau":
 def _minimum(problem: Problem, start: Array, unit: int) -> Minimum:
     theta, network = descend(problem, start), problem.network
     outgoing = network.unit_indices(len(network.activations) - 1, unit)[1]
-    if np.abs(theta / natural_units(problem, theta))[outgoing].max() < 1e-9:
+    if np.abs(theta / problem.natural_units(theta))[outgoing].max() < 1e-9:
         raise AssumptionError(
             "The theory needs v* ≠ 0, but the search ended with v* = 0, at a degenerate minimizer or at a "
             "saddle. Try a `start` away from zero, another `unit`, or targets that depend on the inputs."

@@ -10,8 +10,7 @@ import scipy.optimize
 from symplateau.errors import AssumptionError, ConvergenceError, NonFiniteError
 from symplateau.model import Problem
 from symplateau.model.backprop import Pass
-from symplateau.model.scales import free_parameters, natural_units
-from symplateau.validation import EPS, Array
+from symplateau.validation import Array
 
 _MAX_ROUNDS, _MAX_ITERATIONS = 4, 300
 _MAX_CONDITION = 1e13
@@ -44,7 +43,7 @@ def descend(problem: Problem, start: Array) -> Array:
 
 
 def _search(problem: Problem, start: Array) -> tuple[Array, float]:
-    free, units = free_parameters(problem), natural_units(problem, start)
+    free, units = problem.free, problem.natural_units(start)
     scales = units[free]
     size = np.abs(np.diag(problem.hessian(start)) * units**2).max() or 1.0
 
@@ -87,12 +86,12 @@ def _search(problem: Problem, start: Array) -> tuple[Array, float]:
 
 def _reach(problem: Problem, theta: Array, reference: Array) -> float:
     """The largest parameter of θ, in the natural units at `reference`."""
-    return float(np.abs(theta / natural_units(problem, reference)).max())
+    return float(np.abs(theta / problem.natural_units(reference)).max())
 
 
 def certify(problem: Problem, theta: Array, start: Array) -> Minimum:
     """Finish with Newton's method, and raise unless the result is a nondegenerate minimizer."""
-    free, units = free_parameters(problem), natural_units(problem, theta)
+    free, units = problem.free, problem.natural_units(theta)
     ran_off = any(
         _reach(problem, theta, at) > max(10, 2 * _reach(problem, start, at)) for at in (theta, start)
     )
@@ -112,7 +111,7 @@ def certify(problem: Problem, theta: Array, start: Array) -> Minimum:
 
     # Within the error of θ the weakest curvature must stay put; at a quartic minimum it does not.
     doubt = step.copy()
-    rounding = np.linalg.norm((_gradient_rounding(problem, theta) * units)[free])
+    rounding = np.linalg.norm((problem.rounding(theta).gradient * units)[free])
     doubt[free] += (
         units[free] * vectors[:, 0] * np.copysign(rounding / values[0], (step / units)[free] @ vectors[:, 0])
     )
@@ -132,19 +131,6 @@ def slope_sizes(state: Pass) -> Array:
     return np.abs(state.loss.slope) + np.abs(state.loss.curvature) * (
         np.abs(state.matrices[-1]) @ np.abs(state.inputs[-1])
     )
-
-
-def _gradient_rounding(problem: Problem, theta: Array) -> Array:
-    total = np.zeros(problem.size)
-    for state in problem.passes(theta, 2):
-        signal, parts = slope_sizes(state) * state.weights, []
-        for layer in range(len(state.jets), -1, -1):
-            parts.append(signal @ np.abs(state.inputs[layer].T))
-            if layer:
-                outgoing = np.abs(state.matrices[layer][:, problem.network.biases[layer] :])
-                signal = np.abs(state.jets[layer - 1][1]) * (outgoing.T @ signal)
-        total += problem.network.pack(parts[::-1])
-    return 4 * EPS * total
 
 
 def _newton_step(hessian: Array, gradient: Array, units: Array, free: Array) -> Array:

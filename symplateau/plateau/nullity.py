@@ -13,6 +13,7 @@ from symplateau.errors import ConvergenceError
 from symplateau.model.backprop import Block, backpropagate
 from symplateau.model.hessian import dense_hessian
 from symplateau.plateau.verdict import split_unit
+from symplateau.series.domains import Multiprecision
 from symplateau.validation import Array
 
 if TYPE_CHECKING:
@@ -22,8 +23,6 @@ MAX_DIGITS = 1_000
 MAX_PARAMETERS = 100
 MAX_WORK = 3e7  # samples times parameters squared: a few minutes
 _GUARD = 15
-
-_exact = np.vectorize(mpmath.mpf, otypes=[object])
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,31 +72,31 @@ def nullity(plateau: "Plateau", lam: Fraction, digits: int) -> Nullity:
     depth = digits + math.ceil(spread + 2 * math.log10(minimum.units.max() / minimum.units.min()))
     validation.within_limit(depth, MAX_DIGITS, "digits", "Lower `digits`, or move λ away from the end.")
 
-    with mpmath.workdps(depth + _GUARD):
-        inputs = _exact(samples.inputs)
-        block = inputs.T, _exact(samples.exact_targets(inputs)).T, _exact(samples.weights * narrow.scale)
-        theta = _refine(plateau, block, depth + _GUARD // 2)
-        theta = split_unit(
-            narrow.network, theta, plateau.layer, plateau.unit, mpmath.fdiv(*lam.as_integer_ratio())
-        )
-        hessian = dense_hessian(
-            wide.network, [backpropagate(wide.network, wide.loss_function, theta, block, 2)]
-        )
-        values = sorted(mpmath.eigsy(mpmath.matrix(hessian.tolist()), eigvals_only=True), key=abs)
-        threshold = abs(values[-1]) * mpmath.mpf(10) ** -depth
-        count = sum(abs(value) < threshold for value in values)
+    domain = Multiprecision(depth, _GUARD)
+    mp, _exact = domain.context, domain.from_floats
+    inputs = _exact(samples.inputs)
+    block = inputs.T, samples.exact_targets(inputs, domain).T, _exact(samples.weights * narrow.scale)
+    theta = _refine(plateau, block, domain, depth + _GUARD // 2)
+    theta = split_unit(narrow.network, theta, plateau.layer, plateau.unit, mp.fdiv(*lam.as_integer_ratio()))
+    hessian = dense_hessian(
+        wide.network, [backpropagate(wide.network, wide.loss_function, theta, block, 2, domain=domain)]
+    )
+    values = sorted(mp.eigsy(mp.matrix(hessian.tolist()), eigvals_only=True), key=abs)
+    threshold = abs(values[-1]) * mp.mpf(10) ** -depth
+    count = sum(abs(value) < threshold for value in values)
     if count == 0:
         raise ConvergenceError("Not even the line's own direction came out flat. Raise `digits`.")
     return Nullity(count, tuple(values), threshold, digits)
 
 
-def _refine(plateau: "Plateau", block: Block, digits: int) -> Array:
+def _refine(plateau: "Plateau", block: Block, domain: Multiprecision, digits: int) -> Array:
     """The minimizer to `digits`. Each step with the float64 Hessian gains about as many as a float has."""
     narrow, minimum = plateau.narrow, plateau.minimum
+    _exact = domain.from_floats
     theta, last = _exact(minimum.theta), mpmath.inf
-    while last > mpmath.mpf(10) ** -digits:
+    while last > domain.context.mpf(10) ** -digits:
         gradient = narrow.network.pack(
-            backpropagate(narrow.network, narrow.loss_function, theta, block, 1).gradient()
+            backpropagate(narrow.network, narrow.loss_function, theta, block, 1, domain=domain).gradient()
         )
         size = np.abs(gradient).max() or 1  # far below float64's range, at many digits
         step = _exact(minimum.newton_step((gradient / size).astype(float))) * size

@@ -18,6 +18,7 @@ from symplateau.manifold.engine import MAX_ORDER, Engine
 from symplateau.manifold.linear import LinearPart
 from symplateau.manifold.tape import Tape
 from symplateau.model import Data, Problem
+from symplateau.model.backprop import backpropagate
 from symplateau.series.domains import Floats
 from symplateau.series.series import Series
 from symplateau.symbolic import charts
@@ -105,7 +106,7 @@ class _ChartFlow:
             theta.coefficients[:, in_theta] = self.to_theta(
                 Series.concatenate([xi[in_xi], star])
             ).coefficients
-        descent = -series_gradient(self.problem, self.samples, theta + self.shift, self.order)
+        descent = -series_gradient(self.problem, self.samples, theta + self.shift)
         # Only rounding is left below second order, and the chart would magnify it by 1/v*.
         descent.coefficients[: xi.basis.up_to(1)] = 0
         rates.coefficients[:, self.tau] = descent.coefficients[:, others]
@@ -121,43 +122,13 @@ def chart_rates(plateau: "Plateau", states: Array) -> Array:
     return np.array([-jacobian(theta, "center") @ gradient(theta) for theta in plateau.to_theta(states)])
 
 
-def series_gradient(problem: Problem, samples: Data, theta: Series, order: int) -> Series:
-    """∇L at a vector of series. Jets go to at least `order`, so that one kernel serves every degree."""
-    network = problem.network
-    matrices = [
-        theta[where].reshape(*shape) for where, shape in zip(network.slices, network.shapes, strict=True)
-    ]
+def series_gradient(problem: Problem, samples: Data, theta: Any) -> Series:
+    """∇L at a vector of series."""
+    network, total = problem.network, np.zeros_like(theta.coefficients)
     length = max(_BLOCK_ELEMENTS // (len(theta.basis) * max(network.sizes[1:])), 32)
-    total = np.zeros_like(theta.coefficients)
     for start in range(0, len(samples), length):
         rows = slice(start, start + length)
         block = samples.inputs[rows].T, samples.targets[rows].T, problem.scale * samples.weights[rows]
-        total += network.pack(_backpropagate(problem, matrices, *block, max(order, theta.basis.order)))
+        parts: Any = backpropagate(network, problem.loss_function, theta, block, 1).gradient()
+        total += network.pack([part.coefficients for part in parts])
     return theta.like(total)
-
-
-def _backpropagate(
-    problem: Problem, matrices: list[Series], columns: Array, targets: Array, weights: Array, order: int
-) -> list[Array]:
-    network = problem.network
-    ones = np.ones((1, len(weights)))
-    inputs: list[Any] = [np.vstack([ones, columns]) if network.biases[0] else columns]
-    slopes = []
-    sums = matrices[0] @ inputs[0]
-    for layer, activation in enumerate(network.activations, start=1):
-        jet = activation.jet(sums.constant, order + 1)
-        values, slope = sums.compose(_taylor(jet), _taylor(jet[1:]))
-        inputs.append(Series.concatenate([sums.fixed(ones), values]) if network.biases[layer] else values)
-        slopes.append(slope)
-        sums = matrices[layer] @ inputs[-1]
-    jet = problem.loss_function.jet(sums.constant, targets, order + 1)
-    delta = sums.compose(_taylor(jet[1:]))[0] * weights
-    blocks = [delta @ inputs[-1].T]
-    for layer in range(len(slopes), 0, -1):
-        delta = slopes[layer - 1] * (matrices[layer][:, int(network.biases[layer]) :].T @ delta)
-        blocks.insert(0, delta @ inputs[layer - 1].T)
-    return [block.coefficients for block in blocks]
-
-
-def _taylor(derivatives: Sequence[Array]) -> list[Array]:
-    return [derivative / math.factorial(k) for k, derivative in enumerate(derivatives)]

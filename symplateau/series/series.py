@@ -67,6 +67,8 @@ class Series:
     def T(self) -> Series:
         return self.like(self.coefficients.swapaxes(-1, -2))
 
+    mT = T
+
     def _widened(self, axes: int) -> Series:
         return self if axes <= len(self.shape) else self.reshape(*[1] * (axes - len(self.shape)), *self.shape)
 

@@ -3,7 +3,6 @@ import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -13,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 
 import symplateau as spl
 from symplateau.model import backprop, diagonal, hessian
+from symplateau.series.domains import Multiprecision
 from symplateau.symbolic.derivations import r_operator
 
 y, t = sp.symbols("y t")
@@ -152,16 +152,18 @@ def test_lemma_6_is_exact_for_one_hidden_layer_only(sizes, exact):
 @pytest.mark.parametrize("sizes", [[1, 2, 2], [1, 2, 1, 2]])
 def test_dense_hessian_in_mpmath(sizes, loss):
     problem, theta = make(sizes, loss, samples=3)
-    network, precise = problem.network, np.vectorize(mpmath.mpf, otypes=[object])
+    network, domain = problem.network, Multiprecision(60)
+    precise = domain.from_floats
 
     def state(point):
         block = tuple(map(precise, next(backprop.blocks(network, problem.data))))
-        return backprop.backpropagate(network, problem.loss_function, point, block, 2)
+        return backprop.backpropagate(network, problem.loss_function, point, block, 2, domain=domain)
 
-    with mpmath.workdps(60):
-        dense = hessian.dense_hessian(network, [state(precise(theta))])
-        differences = jacobian(lambda p: network.pack(state(p).gradient()), precise(theta), mpmath.mpf(1e-20))
-        assert np.abs(dense - differences).max() < 1e-35
+    dense = hessian.dense_hessian(network, [state(precise(theta))])
+    differences = jacobian(
+        lambda p: network.pack(state(p).gradient()), precise(theta), domain.context.mpf(1e-20)
+    )
+    assert np.abs(dense - differences).max() < 1e-35
 
 
 @pytest.mark.parametrize("line", ["Rv", "Ru", "Rdelta", "Hd", "Rbelow"])

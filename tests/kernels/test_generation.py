@@ -15,6 +15,7 @@ from symplateau import cli, kernels
 from symplateau.codegen.kernel import compile_expressions
 from symplateau.codegen.page import Page
 from symplateau.model import Activation
+from symplateau.series.domains import FLOATS, Multiprecision
 from symplateau.symbolic import components, generate, perceptron
 from symplateau.symbolic.charts import CENTER
 from symplateau.symbolic.derivations.expansions import slow_rates
@@ -170,8 +171,9 @@ def test_bad_functions_are_refused(arguments, message):
 )
 def test_special_functions_run_in_float64_and_in_mpmath(phi):
     expected = [float(phi.diff(x, order).subs(x, 0.3)) for order in range(3)]
-    for points in (np.array([0.3]), np.array([mpmath.mpf(0.3)], dtype=object)):
-        jet = np.ravel(Activation.of(phi).jet(points, 2))
+    for domain in (FLOATS, Multiprecision(15)):
+        points = domain.from_floats([0.3])
+        jet = np.ravel(Activation.of(phi).jet(points, 2, domain))
         assert jet.dtype == points.dtype
         assert_allclose(jet.astype(float), expected, rtol=1e-12)
 
