@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -62,3 +65,15 @@ def test_bad_arguments():
     with pytest.raises(spl.InputError, match="Plateau"):
         claims.verify("example")
     assert cli.main(["verify", "--only", "no such claim"]) == 2
+
+
+def test_the_command_prints_in_an_encoding_without_greek():
+    command = [sys.executable, "-m", "symplateau", "verify", "--only", "Lemma 1"]
+    result = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert (result.returncode, result.stderr) == (0, b"")  # a pipe gets no progress bar
+    assert "holds" in result.stdout.decode("cp1252")
+
+
+def test_no_progress_bar_without_standard_error(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert spl.verify(only="Lemma 2", progress=True).passed
