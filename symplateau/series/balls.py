@@ -1,0 +1,148 @@
+"""Ball arithmetic: every number is a midpoint with a radius, and is known to hold the true value."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, ClassVar, Self
+
+import flint
+import numpy as np
+from flint import arb
+
+from symplateau.errors import AssumptionError
+from symplateau.series.domains import Domain
+from symplateau.validation import Array
+
+# python-flint has one precision for the whole process, so threads take turns.
+_TURN = threading.RLock()
+
+
+def whole_power(base: Any, exponent: int) -> Any:
+    """By multiplication: python-flint's `**` is NaN for a ball that holds 0."""
+    if exponent < 0:
+        return whole_power(1 / base, -exponent)
+    if exponent < 2:
+        return base if exponent else arb(1)
+    half = whole_power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+def _sech2(x: Any) -> Any:
+    root = x.sech()
+    return root * root
+
+
+def _softplus(x: Any) -> Any:
+    return x + (-x).exp().log1p() if x > 0 else x.exp().log1p()
+
+
+_METHODS = (
+    "exp expm1 log log1p sqrt sin cos tan sinh cosh tanh coth asin acos atan asinh acosh atanh erf erfc"
+)
+_MORE_METHODS = "cot sec csc sech csch sinc erfi gamma ei si ci"
+
+# Each takes balls, and returns one that holds every value on them: NaN if they leave its domain.
+REAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(arb, name) for name in f"{_METHODS} {_MORE_METHODS}".split()},
+    "sech2": _sech2,
+    "sigmoid": lambda x: 1 / (1 + (-x).exp()),
+    "softplus": _softplus,
+    "power": lambda base, exponent: (exponent * base.log()).exp(),
+    "atan2": arb.atan2,
+    "abs": abs,
+    "loggamma": arb.lgamma,
+    "polygamma": lambda order, x: flint.acb(x).polygamma(order).real,
+    "lambertw": arb.lambertw,
+    "airyai": arb.airy_ai,
+    "airybi": arb.airy_bi,
+    "airyaiprime": lambda x: x.airy_ai(derivative=1),
+    "airybiprime": lambda x: x.airy_bi(derivative=1),
+    "besselj": lambda order, x: x.bessel_j(order),
+    "besseli": lambda order, x: x.bessel_i(order),
+}
+
+
+class Balls(Domain):
+    """Real balls with midpoints of `digits` digits. Compute inside `with Balls(digits) as domain:`.
+
+    Code that is generated for balls calls `functions`, so a subclass can put other enclosures through it.
+    """
+
+    exact, cost, target = False, 0.3, "ball"
+    functions: ClassVar[Mapping[str, Callable[..., Any]]] = REAL_FUNCTIONS
+    where: ClassVar[str] = "on real balls"  # for the message about a function that is missing
+
+    def __init__(self, digits: int) -> None:
+        self.digits = self.working_digits = digits
+        self._outer_bits: list[int] = []
+
+    def __enter__(self) -> Self:
+        _TURN.acquire()
+        self._outer_bits.append(flint.ctx.prec)
+        flint.ctx.prec = max(53, math.ceil(self.digits * math.log2(10)))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        flint.ctx.prec = self._outer_bits.pop()
+        _TURN.release()
+
+    def element(self, value: Any) -> Any:
+        """A whole number, a float, a real ball or an element, as an element."""
+        return value if isinstance(value, arb) else arb(value)
+
+    def from_floats(self, values: Any) -> Array:
+        return np.asarray(np.frompyfunc(arb, 1, 1)(np.asarray(values, float)), object)
+
+    def convert(self, constant: Any) -> Any:
+        if constant.is_Rational:
+            return self.fraction(constant.p, constant.q)
+        from symplateau.codegen.kernel import Kernel, module_source
+
+        source = module_source("A constant.", [Kernel("constant", "Its ball.", [], constant)], self.target)
+        return np.asarray(self.load(source).constant())[()]
+
+    def to_sympy(self, element: Any) -> Any:
+        raise AssumptionError("A ball cannot become a SymPy number without losing its radius.")
+
+    def size(self, element: Any) -> Any:
+        return arb(element).abs_lower()
+
+    def load(self, source: str) -> ModuleType:
+        module = super().load(source)
+        vars(module)["balls"] = self  # generated code reaches every function and constant through this name
+        return module
+
+    def fraction(self, numerator: int, denominator: int) -> Any:
+        return arb(flint.fmpq(numerator, denominator))
+
+    def pi(self) -> Any:
+        return arb.pi()
+
+    def whole_power(self, base: Any, exponent: int) -> Any:
+        return np.frompyfunc(lambda x: whole_power(self.element(x), exponent), 1, 1)(base)
+
+    def apply(self, name: str, *arguments: Any) -> Any:
+        """The function `name`, entry by entry."""
+        if name not in self.functions:
+            raise AssumptionError(
+                f"There is no enclosure of {name} {self.where}, so nothing can be proved with it. Rewrite it "
+                "in elementary functions, or use samples."
+            )
+        elements = map(np.frompyfunc(self.element, 1, 1), arguments)
+        return np.frompyfunc(self.functions[name], len(arguments), 1)(*elements)
+
+
+def to_matrix(array: Array) -> Any:
+    """An array of balls as a flint.arb_mat; a vector becomes a column."""
+    rows = np.atleast_1d(array).reshape(len(np.atleast_1d(array)), -1)
+    return flint.arb_mat(*rows.shape, rows.ravel().tolist())
+
+
+def from_matrix(matrix: Any) -> Array:
+    return np.fromiter(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())
+
+
+def midpoints(array: Array) -> Array:
+    """The midpoints as balls without a radius: choices that a proof then checks, never results."""
+    return np.frompyfunc(lambda x: arb(x).mid(), 1, 1)(array)
