@@ -7,7 +7,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from symplateau import Data, Network, Problem, find_plateau, kernels
-from symplateau.claims import cases, curvature, expansions, formulas, predictions, probes
+from symplateau.claims import cases, copies, curvature, expansions, formulas, predictions, probes
 
 ACTIVATIONS = {
     "tanh": mpmath.tanh,
@@ -151,6 +151,7 @@ def _table():
         ("first_integral",): [check_first_integral, stands(expansions.first_integral, plateau)],
         ("realizable_",): [stands(expansions.fifth_order, realizable_with_two_inputs)],
         ("drift_",): [stands(predictions.drift_values)],
+        ("parting_", "copy_"): [stands(copies.parting_moves)],
         ("r_",): [stands(curvature.lemma_7)],
         ("sum_curvatures",): [stands(curvature.lemma_6)],
         ("preconditioner_scales",): [check_scales],

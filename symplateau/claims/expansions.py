@@ -139,7 +139,7 @@ def _fifth_order(plateau: Plateau, u: Array, c: float) -> tuple[Array, Array]:
 @claim("Realizable teacher: the reduced system of fifth order, in closed form", realizable)
 def fifth_order(plateau: Plateau) -> Evidence:
     probes.require_no_tau(plateau)
-    if not plateau.splitting.exact_fit:
+    if not plateau.measurement.exact_fit:
         raise AssumptionError("The narrower network does not fit the teacher exactly.")
     manifold, (u, c) = plateau.center_manifold(order=5), _End(plateau, 1).slow(1)
     errors = []

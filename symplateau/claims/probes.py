@@ -70,7 +70,7 @@ def true_rates(plateau: Plateau, xi: Array) -> list[Array]:
 
 def require_nonsingular(plateau: Plateau) -> None:
     plateau.require_one_output("This statement")
-    if not plateau.splitting.signs.all():
+    if not all(plateau.measurement.signs.H or [0]):
         raise AssumptionError("This statement needs a nonsingular H.")
 
 

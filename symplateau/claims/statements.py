@@ -54,7 +54,7 @@ def biased_attractor() -> Evidence:
 
 @claim("Realizable teacher: H = 0, and the line is a global minimum", realizable)
 def realizable_line(plateau: Plateau) -> Evidence:
-    if not plateau.splitting.exact_fit:
+    if not plateau.measurement.exact_fit:
         raise AssumptionError("The narrower network does not fit the teacher exactly.")
     units = plateau.minimum.units[plateau.fast_order[: len(plateau.w)]]
     sizes = [np.abs(plateau.H * np.outer(units, units)).max() / probes.loss_unit(plateau)]
@@ -68,7 +68,7 @@ def realizable_line(plateau: Plateau) -> Evidence:
 
 
 def _require_twist(plateau: Plateau) -> None:
-    if not plateau.splitting.twists:
+    if plateau.measurement.signs.M_is_zero is not False:
         raise AssumptionError("Theorem 1 needs two or more outputs, and a matrix (2.2) that is not zero.")
 
 

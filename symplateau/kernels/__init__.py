@@ -17,6 +17,11 @@ from ._charts import (
     wei_to_theta,
     wei_to_xi,
 )
+from ._copies import (
+    copy_curvatures,
+    parting_curvatures,
+    parting_gain,
+)
 from ._drift import (
     drift_forms,
     drift_ito,
@@ -121,6 +126,7 @@ __all__ = [
     "center_jacobian",
     "center_to_theta",
     "center_to_xi",
+    "copy_curvatures",
     "drift_forms",
     "drift_ito",
     "erf",
@@ -156,6 +162,8 @@ __all__ = [
     "moment_R",
     "moment_S",
     "moment_T",
+    "parting_curvatures",
+    "parting_gain",
     "poisson",
     "poisson_jet1",
     "poisson_jet2",

@@ -41,7 +41,7 @@ def escape_time(plateau: "Plateau", theta: Any, separation: float) -> float:
         return 0.0
     if np.all(np.abs(start) <= 4 * EPS * (np.abs(base) + units)):
         return math.inf  # a critical point
-    if not (plateau.splitting.exact_fit or plateau.splitting.signs.all()):
+    if not (plateau.measurement.exact_fit or all(plateau.measurement.signs.H or [0])):
         raise AssumptionError(
             "The time to escape needs a nonsingular H; higher orders decide here. Use `flow`."
         )
@@ -106,7 +106,7 @@ class _Escape:
         """The time to escape under the model, and the solver's path."""
         plateau, shares, size = self.plateau, self.base[model.outgoing], self.reach(start)
         slowest = _weakest(plateau.minimum.hessian, plateau.minimum.units)
-        if not plateau.splitting.exact_fit:
+        if not plateau.measurement.exact_fit:
             # At an end the rate is about |H| |u| / v*, and elsewhere it is larger.
             weakest = _weakest(plateau.H, self.units[plateau.coordinates.pair[0]])
             slowest = min(slowest, weakest * min(1, size * self.units.min() / abs(plateau.v)))

@@ -7,19 +7,19 @@ import numpy as np
 
 from symplateau import kernels, validation
 from symplateau.errors import AssumptionError, ConvergenceError, InputError, LimitError, NonFiniteError
-from symplateau.model import Data, Problem
+from symplateau.model import Problem
 from symplateau.model.scales import brought_to_scale
 from symplateau.plateau.coordinates import Coordinates
-from symplateau.plateau.minimum import Minimum, certify, descend, slope_sizes
-from symplateau.plateau.verdict import Splitting, Verdict, exact_number, split_unit, splitting_matrices
-from symplateau.validation import EPS, Array
+from symplateau.plateau.measurement import UnitMeasurement, measure_unit
+from symplateau.plateau.minimum import Minimum, certify, descend
+from symplateau.plateau.rule import Verdict
+from symplateau.plateau.shares import exact_shares, split_unit
+from symplateau.plateau.verdict import splitting_matrices
+from symplateau.validation import Array
 
 if TYPE_CHECKING:
     from symplateau.manifold import CenterManifold
     from symplateau.plateau.nullity import Nullity
-
-_ROUNDING = 256 * EPS  # of a sum over samples, relative to the sum of its terms' sizes
-_SAFETY = 4  # error bars that a number must exceed before its sign counts
 
 
 def find_plateau(problem: Problem, start: Any, unit: int = 0) -> "Plateau":
@@ -113,7 +113,7 @@ class Plateau:
 
     def classify(self, lam: Any) -> Verdict:
         """Whether θ_λ is a local minimum or a saddle, or "undetermined" where H does not decide."""
-        return self.splitting.classify(lam)
+        return self.measurement.judge(lam).verdict
 
     def to_xi(self, theta: Any, chart: str = "center") -> Array:
         """ξ = (w, v, τ, u, z) for θ (..., size). The charts: "center", "wei", "proposition1", "theorem1"."""
@@ -137,7 +137,7 @@ class Plateau:
         """
         from symplateau.plateau.nullity import nullity
 
-        return nullity(self, exact_number(lam), digits)
+        return nullity(self, exact_shares(lam)[0], digits)
 
     def center_manifold(self, order: int = 3, end: int = 1) -> "CenterManifold":
         """The center manifold at ξ_end to any order, in symbols w0.., v, tau0.., u0.. and z."""
@@ -188,27 +188,9 @@ class Plateau:
             )
 
     @functools.cached_property
-    def splitting(self) -> Splitting:
-        """H and M with their errors: from rounding, from the minimizer, and from the quadrature."""
-        narrow, minimum, p = self.narrow, self.minimum, len(self.w)
-
-        def matrices(problem: Problem, theta: Array) -> Array:
-            return np.vstack(splitting_matrices(problem, theta, self.layer, self.unit))
-
-        def on_other_samples(data: Data) -> Array:
-            problem = narrow.with_data(data)
-            return matrices(problem, minimum.theta + minimum.newton_step(problem.gradient(minimum.theta)))
-
-        error = np.abs(matrices(narrow, minimum.theta + minimum.doubt) - np.vstack([self.H, self.M]))
-        error = _SAFETY * (error + narrow.samples(minimum.theta).estimate(on_other_samples).error)
-        misfit, size, convex = 0.0, 0.0, True
-        for state in narrow.passes(minimum.theta, 2):
-            x, (_, slope, bend) = np.abs(state.inputs[self.layer]), state.jets[self.layer]
-            sizes = slope_sizes(state)
-            rounding = _ROUNDING * sizes * state.weights
-            error[:p] += (np.abs(self.coordinates.v_star) @ rounding * np.abs(bend[self.unit]) * x) @ x.T
-            error[p:] += (rounding * np.abs(slope[self.unit])) @ x.T
-            misfit += np.sum(np.asarray(state.loss.slope) ** 2 @ state.weights)
-            size += np.sum(sizes**2 @ state.weights)
-            convex &= bool(np.all((np.asarray(state.loss.curvature) > 0) | (state.weights == 0)))
-        return Splitting(self.H, error[:p], self.M, error[p:], convex and bool(misfit <= _ROUNDING**2 * size))
+    def measurement(self) -> UnitMeasurement:
+        """H and M with their errors, and the signs that they establish."""
+        minimum = self.minimum
+        return measure_unit(
+            self.narrow, self.layer, self.unit, minimum.theta, minimum.doubt, minimum.newton_step
+        )

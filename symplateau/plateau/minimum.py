@@ -9,7 +9,6 @@ import scipy.optimize
 
 from symplateau.errors import AssumptionError, ConvergenceError, NonFiniteError
 from symplateau.model import Problem
-from symplateau.model.backprop import Pass
 from symplateau.validation import Array
 
 _MAX_ROUNDS, _MAX_ITERATIONS = 4, 300
@@ -123,14 +122,6 @@ def certify(problem: Problem, theta: Array, start: Array) -> Minimum:
     ):
         raise _failure(values, np.abs(gradient * units).max() <= 1e-8 * values[-1], ran_off)
     return Minimum(theta, hessian, units, free, doubt)
-
-
-def slope_sizes(state: Pass) -> Array:
-    """The size of the terms that make up ℓ', for each output and sample; rounding is relative to it."""
-    assert state.loss.slope is not None and state.loss.curvature is not None
-    return np.abs(state.loss.slope) + np.abs(state.loss.curvature) * (
-        np.abs(state.matrices[-1]) @ np.abs(state.inputs[-1])
-    )
 
 
 def _newton_step(hessian: Array, gradient: Array, units: Array, free: Array) -> Array:

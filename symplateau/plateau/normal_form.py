@@ -106,7 +106,7 @@ def normal_form(plateau: "Plateau") -> NormalForm:
         np.c_[np.ones(units), np.repeat(theta[outgoing, None], p, 1)].ravel(), np.ones(len(others))
     ]
     linear[places] = 0  # θ* is critical
-    if plateau.splitting.exact_fit:
+    if plateau.measurement.exact_fit:
         linear[:] = 0
     # Earlier layers enter the output nonlinearly; the true Hessian accounts for that to second order.
     rows = plateau.minimum.hessian[np.ix_(others, indices)] / factors

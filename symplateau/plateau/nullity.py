@@ -12,7 +12,7 @@ from symplateau import validation
 from symplateau.errors import ConvergenceError
 from symplateau.model.backprop import Block, backpropagate
 from symplateau.model.hessian import dense_hessian
-from symplateau.plateau.verdict import split_unit
+from symplateau.plateau.shares import split_unit
 from symplateau.series.domains import Multiprecision
 from symplateau.validation import Array
 

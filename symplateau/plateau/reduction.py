@@ -13,9 +13,7 @@ import numpy as np
 import sympy as sp
 
 from symplateau import validation
-from symplateau.manifold import CenterManifold
-from symplateau.manifold.engine import MAX_ORDER, Engine
-from symplateau.manifold.linear import LinearPart
+from symplateau.manifold import CenterManifold, manifold_of_field
 from symplateau.manifold.tape import Tape
 from symplateau.model import Data, Problem
 from symplateau.model.backprop import backpropagate
@@ -39,7 +37,6 @@ _STARS = (charts.w_star, charts.v_star)
 def center_manifold(plateau: "Plateau", order: int = 3, end: int = 1) -> CenterManifold:
     """(w, v, τ) as a graph over (u, z) about ξ_end, and the flow on it, to total degree `order`."""
     order = validation.integer(order, "order")
-    validation.within_limit(order, MAX_ORDER, "orders", "Lower `order`.")
     end = validation.choice(end, (0, 1), "end")
     plateau.require_one_output("Theorem 2's center manifold")
     validation.within_limit(plateau.problem.size, MAX_WEIGHTS, "weights", "Reduce a smaller network.")
@@ -51,13 +48,13 @@ def center_manifold(plateau: "Plateau", order: int = 3, end: int = 1) -> CenterM
     # By (3.6) the rows and columns of u and z vanish, and the rest is stable; no gap has to be judged.
     jacobian = np.zeros((n, n))
     jacobian[np.ix_(others, others)] = -plateau.linearization(end)[np.ix_(others, others)]
-    slope = np.zeros((len(others), len(center)))
-    linear = LinearPart(Floats(), jacobian, center, others, slope, attracts=True, units=np.ones(n))
 
     names = [*_numbered("w", p), "v", *_numbered("tau", n - 2 * p - 2), *_numbered("u", p), "z"]
-    engine = Engine(flow, point, linear, discrete=False, products=flow.products)
     symbols = [sp.Symbol(name) for name in names]
-    return CenterManifold(engine, symbols, (), order, functools.partial(chart_rates, plateau), ACCURACY)
+    return manifold_of_field(
+        flow, point, symbols, [symbols[i] for i in center], order, jacobian=jacobian,
+        rates=functools.partial(chart_rates, plateau), tolerance=ACCURACY, products=flow.products,
+    )  # fmt: skip
 
 
 def _numbered(name: str, count: int) -> list[str]:

@@ -137,11 +137,9 @@ def _classify(teacher: Network, samples: int, seed: tuple[int, int]) -> tuple[st
     problem = Problem(student, Data(inputs, teacher.predict(2 * teacher.initialize(weights), inputs)))
     for start in starts:
         try:
-            signs = find_plateau(problem, student.initialize(start)).splitting.signs
+            signs = find_plateau(problem, student.initialize(start)).measurement.signs
         except (AssumptionError, ConvergenceError) as error:
             reason = str(error)
             continue
-        if signs.min() < 0 < signs.max():
-            return "indefinite", ""
-        return ("singular" if not signs.all() else "positive" if signs[0] > 0 else "negative"), ""
+        return signs.kind.removesuffix(" definite"), ""
     return "no plateau", reason

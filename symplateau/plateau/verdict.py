@@ -1,38 +1,18 @@
 """Split a hidden unit in two, and judge the points of the line that this makes."""
 
-import enum
 import functools
 from dataclasses import dataclass
-from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from symplateau import kernels, validation
-from symplateau.errors import InputError
-from symplateau.model import Network, Problem
+from symplateau.model import Problem
 from symplateau.model.backprop import Pass
+from symplateau.plateau.rule import Verdict as Verdict
+from symplateau.plateau.shares import exact_shares
+from symplateau.plateau.shares import split_unit as split_unit
 from symplateau.validation import Array
-
-_IRRATIONAL_DIGITS = 1_000
-
-
-class Verdict(enum.StrEnum):
-    MINIMUM = "minimum"
-    SADDLE = "saddle"
-    UNDETERMINED = "undetermined"
-
-
-def split_unit(network: Network, theta: Array, layer: int, unit: int, lam: Any) -> Array:
-    """θ_λ: the unit keeps the share λ of its outgoing weights, and a twin after it gets the rest."""
-    matrices = network.unpack(theta)
-    column = network.biases[layer + 1] + unit
-    incoming, outgoing = matrices[layer], matrices[layer + 1]
-    matrices[layer] = np.insert(incoming, unit, incoming[unit], axis=0)
-    matrices[layer + 1] = np.insert(outgoing, column, outgoing[:, column] * lam, axis=1)
-    matrices[layer + 1][:, column + 1] *= 1 - lam
-    return network.pack(matrices)
 
 
 def splitting_matrices(problem: Problem, theta: Array, layer: int, unit: int) -> tuple[Array, Array]:
@@ -82,7 +62,7 @@ class Splitting:
         return not self.exact_fit and len(self.M) > 1 and bool((np.abs(self.M) > self.M_error).any())
 
     def classify(self, lam: Any) -> Verdict:
-        share, signs = exact_number(lam), self.signs
+        share, signs = exact_shares(lam)[0], self.signs
         if self.exact_fit:
             return Verdict.MINIMUM
         if self.twists:
@@ -93,19 +73,3 @@ class Splitting:
         if signs.min() < 0:
             return Verdict.SADDLE
         return Verdict.MINIMUM if signs.min() > 0 else Verdict.UNDETERMINED
-
-
-def exact_number(lam: Any) -> Fraction:
-    """λ with all its digits, from a float, Fraction, Decimal, digit string, or SymPy or mpmath number."""
-    if isinstance(lam, str | Decimal | Fraction) or getattr(lam, "is_Rational", False):
-        try:
-            return Fraction(str(lam))
-        except (ValueError, ZeroDivisionError):
-            raise InputError(f"`lam` must be a finite number, not {lam!r}.") from None
-    nearest = validation.real(lam, "lam")
-    if hasattr(lam, "evalf") and not lam.is_Float:  # irrational: keep its distance from the nearer end
-        return (nearest > 0.5) + exact_number((lam - int(nearest > 0.5)).evalf(_IRRATIONAL_DIGITS))
-    if not hasattr(lam, "_mpf_"):
-        return Fraction(nearest)
-    negative, mantissa, exponent, _ = lam._mpf_
-    return (-1) ** negative * int(mantissa) * Fraction(2) ** int(exponent)
