@@ -1,1 +1,1 @@
-"""One expression, printed for NumPy, mpmath or Numba, and as a page of derivations/."""
+"""One expression in a stable form, printed by a small backend for each target, or as a page."""

@@ -4,6 +4,7 @@ An expression is a sum of tensors of one rank with scalar coefficients, so it co
 expands like any other. Generated code keeps a tensor's axes last, after any batch axes.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -65,6 +66,15 @@ class Blocks:
     entries: sp.Matrix
     ranks: Sequence[int]
     column_ranks: Sequence[int]
+
+    def has(self, symbol: sp.Symbol) -> bool:
+        return self.entries.has(symbol)
+
+
+def spans(ranks: Sequence[int]) -> list[tuple[sp.Expr, sp.Expr]]:
+    """Where each block starts and ends along an axis, in terms of the dimension p."""
+    lengths = (sp.Symbol("p") if is_vector else 1 for is_vector in ranks)
+    return list(itertools.pairwise(itertools.accumulate(lengths, initial=sp.S.Zero)))
 
 
 def rank(expression: sp.Expr, known: Mapping[sp.Symbol, int] | None = None) -> int:

@@ -13,21 +13,11 @@ from symplateau.symbolic.derivations import Derivation
 class Product(sp.Function):
     """The matrix product of two arrays. All other products here are elementwise."""
 
-    def _numpycode(self, printer: Any) -> str:
-        return "np.matmul({}, {})".format(*map(printer._print, self.args))
-
-    _mpmathcode = _numpycode
-
     def _latex(self, printer: Any) -> str:
         return r"{} \, {}".format(*map(printer._print, self.args))
 
 
 class Transposed(sp.Function):
-    def _numpycode(self, printer: Any) -> str:
-        return f"{printer._print(self.args[0])}.mT"
-
-    _mpmathcode = _numpycode
-
     def _latex(self, printer: Any) -> str:
         return rf"{printer._print(self.args[0])}^\top"
 
