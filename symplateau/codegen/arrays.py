@@ -139,7 +139,7 @@ class ArrayBackend(Backend):
 
 def _partial_outputs(routine: Routine) -> list[sp.Expr]:
     """The outputs that lack an argument, and so may lack some of its batch axes."""
-    sources = {argument: {argument} for argument in routine.arguments} | {IDENTITY: set()}
+    sources: dict[sp.Symbol, set[sp.Symbol]] = {a: {a} for a in routine.arguments} | {IDENTITY: set()}
 
     def arguments_of(value: sp.Expr) -> set[sp.Symbol]:
         return set().union(*(sources[symbol] for symbol in value.free_symbols))
