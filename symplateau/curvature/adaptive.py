@@ -1,11 +1,13 @@
 """Møller's adaptive preconditioner (1993, 4.9 to 4.15)."""
 
 import copy
+import itertools
+from collections.abc import Callable
 
 import numpy as np
 
 from symplateau import kernels
-from symplateau.curvature.operators import norm
+from symplateau.curvature.operators import norm, power_iteration
 from symplateau.curvature.preconditioners import Averaging, Curvature, Product
 from symplateau.errors import InputError
 from symplateau.validation import Array, choice, integer, positive
@@ -105,20 +107,29 @@ class Adaptive(Averaging):
     def _dominant_eigenvalue(self, product: Product) -> tuple[float, Array]:
         if self._mean_image is not None:
             return self._quotient(self._dominant, self._mean_image)
-        for _ in range(self.power_steps):
-            vector = self._dominant
-            image = product(self.scales * vector)
-            self._dominant = _unit(self.scales * image, vector)
+        vector, image, self._dominant = self._power_steps(product, self._dominant, lambda x, Gx: Gx)
         return self._quotient(vector, image)
 
     def _faintest_eigenvalue(self, product: Product, dominant: float) -> tuple[float, Array]:
-        """By the power method on λ²I - G²."""
-        for _ in range(self.power_steps):
-            vector = self._faintest
-            image = product(self.scales * vector)
-            squared = self.scales * product(self.scales**2 * image)
-            self._faintest = _unit(dominant**2 * vector - squared, vector)
+        def flipped(x: Array, Gx: Array) -> Array:  # λ²I - G², whose dominant vector is G's faintest
+            return dominant**2 * x - self.scales * product(self.scales * Gx)
+
+        vector, image, self._faintest = self._power_steps(product, self._faintest, flipped)
         return self._quotient(vector, image)
+
+    def _power_steps(
+        self, product: Product, start: Array, following: Callable[[Array, Array], Array]
+    ) -> tuple[Array, Array, Array]:
+        """The power method on x → following(x, Gx). Returns the last x, its HAx, and the next x."""
+        image = start
+
+        def multiply(x: Array) -> Array:
+            nonlocal image
+            image = product(self.scales * x)
+            return following(x, self.scales * image)
+
+        *_, (vector, ahead) = itertools.islice(power_iteration(multiply, start), self.power_steps)
+        return vector, image, _unit(ahead, vector)
 
     def _variance_gradient(self, product: Product) -> Array | None:
         probes = self._rng.standard_normal((self.probes, len(self.a)))

@@ -94,6 +94,15 @@ def norm(x: Array) -> float:
     return float(linalg.norm(x, check_finite=False))
 
 
+def power_iteration(multiply: Callable[[Array], Array], start: Array) -> Iterator[tuple[Array, Array]]:
+    """Each unit iterate e of the power method, e ← Ae/|Ae|, with its image Ae. A null vector stays."""
+    vector = start / norm(start)
+    while True:
+        image = multiply(vector)
+        yield vector, image
+        vector = image / length if (length := norm(image)) else vector
+
+
 def generator(seed: int) -> np.random.Generator:
     return np.random.default_rng(integer(seed, "seed", least=0))
 

@@ -23,6 +23,7 @@ class Curvature:
     product: Product
     diagonal: Callable[[], Array]
     loss: float
+    theta: Array | None = None
 
 
 class Preconditioner:
@@ -53,7 +54,8 @@ class Preconditioner:
 class Fixed(Preconditioner):
     """A user's A: the vector of its diagonal, a matrix or an operator. Ideally A Aᵀ is H⁻¹."""
 
-    def __init__(self, value: Any, size: int) -> None:
+    def __init__(self, value: Any, frozen: Array) -> None:
+        size, self._movable = len(frozen), ~frozen
         if is_matrix(value):
             value = real_array(value, "preconditioner")
             value = sparse.diags_array(value) if value.ndim == 1 else value
@@ -68,7 +70,7 @@ class Fixed(Preconditioner):
             self._operator = as_operator(value, "preconditioner")  # its own transpose, if symmetric
 
     def apply(self, y: Array) -> Array:
-        return self._operator.matvec(y)
+        return self._movable * self._operator.matvec(y)
 
     def apply_transpose(self, gradient: Array) -> Array:
         image = self._operator.rmatvec(gradient)

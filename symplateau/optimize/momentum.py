@@ -1,92 +1,99 @@
 """Preconditioned gradient descent with momentum (Møller 1993, 4.8)."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from symplateau.curvature.operators import norm
+from symplateau.curvature.operators import norm, power_iteration
 from symplateau.curvature.preconditioners import Curvature, Preconditioner
-from symplateau.errors import NonFiniteError
-from symplateau.optimize.objective import Objective, Point
+from symplateau.optimize.metered import Metered, Point
 from symplateau.validation import Array
 
-
-def _downhill(A: Preconditioner, point: Point) -> Array:
-    return -A.apply(A.apply_transpose(point.gradient))
-
-
-def with_fixed_rate(
-    objective: Objective, point: Point, A: Preconditioner, rate: float, momentum: float
-) -> Iterator[Point]:
-    """(4.8) as it stands. Ends if it diverges."""
-    change = np.zeros_like(point.theta)
-    for update in itertools.count():
-        if update % A.interval == 0:
-            A.adapt(objective.curvature(point), A.interval)
-        change = rate * _downhill(A, point) + momentum * change
-        if (trial := objective.trial(point.theta + change)) is None:
-            return
-        point = trial
-        yield point
+_FIRST_POWER_STEPS = 5  # later looks start from the last vector, and need one
+_WHOLE_INTERVAL = 10  # passes' worth of minibatches between looks at the whole loss
 
 
-def with_safe_rate(
-    objective: Objective, point: Point, A: Preconditioner, momentum: float, rng: np.random.Generator
-) -> Iterator[Point]:
-    """(4.8) with the rate 1/|AᵀHA|, which the power method tracks. Ends when θ can no longer move.
+@dataclass(frozen=True)
+class GradientDescent:
+    """Δθ = -rate AAᵀg + momentum Δθ, on minibatches if there is a `batch_size`.
 
-    A step that raises the loss is taken back. It loses its momentum or, if it had none, half its rate.
+    Without a `rate` it is 1/|AᵀHA|, which the power method tracks, and a step that raises the loss is
+    taken back: it loses its momentum or, if it had none, half its rate.
     """
-    change, dominant = np.zeros_like(point.theta), rng.standard_normal(len(point.theta))
-    rate, updates, power_steps = 1.0, A.interval, 5
-    while True:
-        if updates >= A.interval:
-            curvature = objective.curvature(point)
-            changed = A.adapt(curvature, updates)
-            dominant, largest = _power_steps(curvature, A, dominant, power_steps + changed)
-            rate, updates, power_steps = 1 / largest if largest else rate, 0, 1
-        coasting = momentum > 0 and change.any()
-        change = rate * _downhill(A, point) + momentum * change
-        if not coasting and np.array_equal(point.theta + change, point.theta):
-            return
-        trial = objective.trial(point.theta + change)
-        if trial is not None and point.gain_to(trial) > 0:
-            point, updates = trial, updates + 1
-        else:
-            change, rate = np.zeros_like(change), rate if coasting else rate / 2
-        yield point
 
+    rate: float | None = None
+    momentum: float = 0.9
+    batch_size: int | None = None
+    seed: int = 0
 
-def _power_steps(curvature: Curvature, A: Preconditioner, vector: Array, steps: int) -> tuple[Array, float]:
-    for _ in range(steps):
-        image = A.apply_transpose(curvature.product(A.apply(vector / norm(vector))))
-        vector = image if image.any() else vector
-    return vector, norm(image)
+    @property
+    def monotone(self) -> bool:
+        return self.rate is None
 
+    def points(self, view: Metered, start: Point, A: Preconditioner) -> Iterator[Point]:
+        rng = np.random.default_rng([self.seed, 1])
+        if self.rate is not None and self.batch_size is not None:
+            return self._online(view, start, A, self.rate, self.batch_size, rng)
+        return self._on_all_samples(view, start, A, rng)
 
-def online(
-    objective: Objective,
-    point: Point,
-    A: Preconditioner,
-    rate: float,
-    momentum: float,
-    batch_size: int,
-    rng: np.random.Generator,
-) -> Iterator[Point]:
-    """(4.8) on fresh minibatches; each point has the loss and gradient of its own. Ends if it diverges."""
-    change, losses = np.zeros_like(point.theta), []
-    try:
-        point = objective.batch(point.theta, batch_size, rng)
+    def _change(self, last: Array, rate: float, A: Preconditioner, point: Point) -> Array:
+        return self.momentum * last - rate * A.apply(A.apply_transpose(point.gradient))
+
+    def _on_all_samples(
+        self, view: Metered, point: Point, A: Preconditioner, rng: np.random.Generator
+    ) -> Iterator[Point]:
+        change, dominant = np.zeros_like(point.theta), rng.standard_normal(view.size)
+        rate, updates, power_steps = self.rate or 1.0, A.interval, _FIRST_POWER_STEPS
+        while True:
+            if updates >= A.interval:
+                curvature = view.curvature(point)
+                changed, updates = A.adapt(curvature, updates), 0
+                if self.monotone:
+                    dominant, largest = _largest_curvature(curvature, A, dominant, power_steps + changed)
+                    rate, power_steps = 1 / largest if largest else rate, 1
+            coasting = self.momentum > 0 and change.any()
+            change = self._change(change, rate, A, point)
+            if self.monotone and not coasting and np.array_equal(point.theta + change, point.theta):
+                return
+            trial = view.trial(point.theta + change)
+            if trial is not None and (not self.monotone or view.gain(point, trial) > 0):
+                point, updates = trial, updates + 1
+            elif self.monotone:
+                change, rate = np.zeros_like(change), rate if coasting else rate / 2
+            else:
+                return
+            yield point
+
+    def _online(
+        self, view: Metered, start: Point, A: Preconditioner, rate: float, size: int, rng: np.random.Generator
+    ) -> Iterator[Point]:
+        theta, change, losses, looked = start.theta, np.zeros_like(start.theta), [], view.meter.cost
         for update in itertools.count():
-            curvature = objective.curvature(point)
+            batch, _ = view.minibatch(size, rng)
+            if (point := batch.trial(theta)) is None:
+                return
+            point.batch = batch
+            if view.meter.cost >= looked + _WHOLE_INTERVAL:
+                yield view.trial(theta) or point
+                looked = view.meter.cost
+            elif update:
+                yield point
+            curvature = batch.curvature(point)
             A.observe(curvature)
             losses.append(point.loss)
             if update % A.interval == 0:
-                A.adapt(Curvature(curvature.product, curvature.diagonal, float(np.mean(losses))), A.interval)
+                A.adapt(dataclasses.replace(curvature, loss=float(np.mean(losses))), A.interval)
                 losses.clear()
-            change = rate * _downhill(A, point) + momentum * change
-            point = objective.batch(point.theta + change, batch_size, rng)
-            yield point
-    except NonFiniteError:
-        return
+            change = self._change(change, rate, A, point)
+            theta = theta + change
+
+
+def _largest_curvature(
+    curvature: Curvature, A: Preconditioner, vector: Array, steps: int
+) -> tuple[Array, float]:
+    iterates = power_iteration(lambda y: A.apply_transpose(curvature.product(A.apply(y))), vector)
+    *_, (_, image) = itertools.islice(iterates, steps)
+    return image if image.any() else vector, norm(image)

@@ -1,12 +1,13 @@
 """Scaled conjugate gradients (Møller 1993), preconditioned as in (4.7)."""
 
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from symplateau.curvature.operators import norm
 from symplateau.curvature.preconditioners import Preconditioner
-from symplateau.optimize.objective import Objective, Point
+from symplateau.optimize.metered import Metered, Point
 from symplateau.validation import EPS, Array
 
 _FIRST_DAMPING = 1e-6  # relative to the first curvature, so that the scale of the loss does not matter
@@ -14,14 +15,33 @@ _ROUNDS = 5  # T, the steps of an adaptation
 _WORST_AGREEMENT = -100.0  # one overflow must not shorten the step to nothing
 
 
-def scaled_conjugate_gradients(
-    objective: Objective, point: Point, A: Preconditioner, restart: int
-) -> Iterator[Point]:
-    """The point after each trial step, the same again if it failed. Ends when θ can no longer move."""
+@dataclass(frozen=True)
+class SCG:
+    """Conjugate directions with exact Hessian products, and a damping in place of a line search.
+
+    It forgets its direction every `restart` steps.
+
+    References
+    ----------
+    M. Møller, Efficient Training of Feed-Forward Neural Networks (1993), section 4.1.
+    """
+
+    restart: int | None = None
+    monotone = True
+
+    def points(self, view: Metered, start: Point, A: Preconditioner) -> Iterator[Point]:
+        # With rounding, an ill-conditioned quadratic needs more than `size` steps, and a restart wastes
+        # them. But A changes only at restarts, and must not grow stale in a large network.
+        default = min(3 * view.size, 10 * A.interval) if A.adapts else 3 * view.size
+        return _conjugate_steps(view, start, A, self.restart or default)
+
+
+def _conjugate_steps(view: Metered, point: Point, A: Preconditioner, restart: int) -> Iterator[Point]:
+    """The point after each trial step, the same again if it failed."""
     damping, updates = 0.0, A.interval
     while True:
         if updates >= A.interval:
-            A.adapt(objective.curvature(point), updates, _ROUNDS)
+            A.adapt(view.curvature(point), updates, _ROUNDS)
             updates = 0
         origin, inherited = point, damping
         direction = residual = -A.apply_transpose(point.gradient)
@@ -33,9 +53,9 @@ def scaled_conjugate_gradients(
             # Along the unit direction: ρ keeps its meaning, and no square can overflow.
             unit = direction / length
             step, slope = A.apply(unit), float(unit @ residual)
-            curvature = float(step @ objective.curvature(point).product(step))
+            curvature = float(step @ view.curvature(point).product(step))
             damping = max(damping or _FIRST_DAMPING * abs(curvature), EPS * abs(curvature)) or slope
-            trial, damping = yield from _search(objective, point, step, slope, curvature, damping)
+            trial, damping = yield from _search(view, point, step, slope, curvature, damping)
             if trial is None:
                 break
             point, updates = trial, updates + 1
@@ -49,7 +69,7 @@ def scaled_conjugate_gradients(
 
 
 def _search(
-    objective: Objective, point: Point, step: Array, slope: float, curvature: float, damping: float
+    view: Metered, point: Point, step: Array, slope: float, curvature: float, damping: float
 ) -> Generator[Point, None, tuple[Point | None, float]]:
     """Raise the damping ρ until the quadratic model's minimum lowers the loss. Returns that point and ρ."""
     first = damping
@@ -60,9 +80,8 @@ def _search(
         theta = point.theta + slope / stiffness * step
         if np.array_equal(theta, point.theta):
             return None, first
-        trial = objective.trial(theta, curved=True)
-        gain = -np.inf if trial is None else point.gain_to(trial)
-        agreement = np.divide(2 * gain, slope * (slope / stiffness))  # Q
+        trial = view.trial(theta, curved=True)
+        agreement = np.divide(2 * view.gain(point, trial), slope * (slope / stiffness))  # Q
         if agreement >= 0.75:
             damping /= 4
         elif not agreement >= 0.25:

@@ -40,7 +40,7 @@ def one_unit(stretch=1.0, gain=1.0):
     return spl.Problem(spl.Network([1, 1, 1], bias=False), data)
 
 
-@pytest.mark.parametrize("method", ["scg", "gd"])
+@pytest.mark.parametrize("method", ["lbfgs", "scg", "gd"])
 @pytest.mark.parametrize("preconditioner", PRECONDITIONERS)
 def test_every_method_finds_the_same_minimum(method, preconditioner):
     problem, solution = regression([0.3, 1, 3])
@@ -57,7 +57,7 @@ def test_every_method_finds_the_same_minimum(method, preconditioner):
 @given(st.integers(0, 1000), st.integers(1, 8), st.sampled_from([1e-6, 1, 1e6]))
 def test_scg_solves_a_quadratic_in_about_its_dimension(seed, size, gain):
     problem, solution = regression(np.ones(size), seed, gain)
-    result = spl.minimize(problem, np.zeros(size + 1))
+    result = spl.minimize(problem, np.zeros(size + 1), "scg")
     np.testing.assert_allclose(result.x, solution, atol=1e-7 * gain)
     assert result.nit <= 2 * (size + 1)
 
@@ -79,7 +79,7 @@ def test_neither_an_offset_nor_a_far_start_loosens_the_tolerance():
         assert spl.minimize(counts, [start]).x == pytest.approx(np.log(2))
 
 
-@pytest.mark.parametrize("method", ["scg", "gd"])
+@pytest.mark.parametrize("method", ["lbfgs", "scg", "gd"])
 def test_exact_fits_and_dying_weights_converge(method):
     x = np.linspace(-2, 2, 9)[:, None]
     network = spl.Network([1, 1, 1], bias=False)
@@ -123,7 +123,8 @@ def test_adaptation_helps_descent_on_a_badly_scaled_problem():
     problem, solution = regression([0.2, 1, 5])
     options = {"momentum": 0, "target": problem.loss(solution) * 1.001}
     plain, adaptive, jacobi = (
-        spl.minimize(problem, np.zeros(4), "gd", A, **options).cost for A in (None, "adaptive", "jacobi")
+        spl.minimize(problem, np.zeros(4), "gd", A, **options).cost
+        for A in ("identity", "adaptive", "jacobi")
     )
     assert jacobi < adaptive < plain / 3
 
@@ -198,8 +199,8 @@ def test_the_symbolic_check_of_4_12_notices_a_flipped_sign():
     ("options", "message"),
     [
         ({"max_evaluations": 5}, "max_evaluations"),
-        ({"tolerance": 1e-30}, "float64"),
-        ({"preconditioner": [1, 1, 1, 0]}, "float64"),
+        ({"tolerance": 1e-30}, "rounding"),
+        ({"preconditioner": [1, 1, 1, 0]}, "rounding"),
         ({"method": "gd", "learning_rate": 50}, "diverged"),
         ({"method": "gd", "learning_rate": 50, "batch_size": 2, "steps": 5000}, "diverged"),
     ],
@@ -227,7 +228,7 @@ def test_a_callback_sees_falling_losses_and_can_stop():
     [
         ({"start": [1]}, "start"),
         ({"start": [1, np.nan]}, "start"),
-        ({"method": "newton"}, "method"),
+        ({"method": "adam"}, "method"),
         ({"preconditioner": "ilu"}, "preconditioner"),
         ({"preconditioner": np.eye(3)}, "shape"),
         ({"preconditioner": [1, np.inf]}, "finite"),

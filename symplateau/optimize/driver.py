@@ -1,0 +1,157 @@
+"""The one loop of every minimizer: take a method's points until a rule ends the run."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+import numpy as np
+
+from symplateau.curvature.preconditioners import Preconditioner
+from symplateau.model.protocols import Objective
+from symplateau.optimize.lbfgs import LBFGS
+from symplateau.optimize.metered import Metered, Point
+from symplateau.optimize.scaling import Natural
+from symplateau.validation import EPS, Array
+
+TOLERANCE = 1e-9
+_SCALE_INTERVAL = 500  # steps between looks at the gradient's scale, each of which costs a few passes
+_IDLE_STEPS = 10  # without a new least loss, after which the gradient is compared with its rounding
+
+
+class Method(Protocol):
+    """A way to take steps. If it is `monotone`, no step raises the loss by more than rounding."""
+
+    @property
+    def monotone(self) -> bool: ...
+
+    def points(self, view: Metered, start: Point, A: Preconditioner) -> Iterator[Point]:
+        """The point after each step. It ends when θ can no longer move, or has diverged."""
+
+
+class Run:
+    """A descent so far.
+
+    Attributes
+    ----------
+    theta, loss, gradient
+        At the last point.
+    steps : int
+    cost : float
+        In gradient evaluations.
+    losses : list of float
+        At the start, and after each step.
+    reason : str
+        Why it ended: "converged", "stalled", "stopped", "budget" or "diverged".
+    """
+
+    def __init__(self, view: Metered, start: Array) -> None:
+        self._view, self._start, self._first_cost = view, start, view.meter.cost
+        self.steps, self.reason = 0, ""
+        self.losses: list[float] = []
+        self._move_to(view.at(start))
+
+    def _move_to(self, point: Point) -> None:
+        self.point, self.theta, self.loss, self.gradient = point, point.theta, point.loss, point.gradient
+        self.cost = self._view.meter.cost - self._first_cost
+        self.losses[self.steps :] = [point.loss]
+
+    @functools.cached_property
+    def natural(self) -> Natural:
+        return Natural(self._view, self._start)
+
+    @property
+    def distance(self) -> float:
+        """The largest move of a parameter, in the natural units of the start."""
+        return float(np.abs((self.theta - self._start) / self.natural.first_units).max())
+
+
+class _GradientTest:
+    """Whether each entry of the gradient is below `tolerance` times the size of the samples' terms in it."""
+
+    def __init__(self, view: Metered, run: Run, tolerance: float | None) -> None:
+        self.view, self.run, self.natural = view, run, run.natural
+        self.tolerance, self.accepts_rounding = tolerance or TOLERANCE, tolerance is None
+        self.allowed = self.tolerance * self.natural.first_gradient_scale
+        self.floor, self.measured_at = EPS * self.allowed, 0
+
+    def passes(self, afresh: bool = False) -> bool:
+        run = self.run
+        if not (afresh or run.steps >= self.measured_at + _SCALE_INTERVAL or self._is_small()):
+            return False
+        if run.steps > self.measured_at:  # a scale from further uphill would be too lenient
+            self.allowed = np.maximum(self.tolerance * self.view.gradient_scale(run.theta), self.floor)
+            self.measured_at = run.steps
+        return self._is_small() and bool(np.isfinite(self.allowed).all())
+
+    def _is_small(self) -> bool:
+        return bool((np.abs(self.run.gradient) <= self.allowed).all())
+
+    def is_rounding(self) -> bool:
+        allowed = np.maximum(self.allowed, self.view.rounding(self.run.theta).gradient)
+        return bool((np.abs(self.run.gradient) <= allowed).all() and np.isfinite(allowed).all())
+
+    def reason_at_rest(self) -> str:
+        converged = self.passes(afresh=True) or (self.accepts_rounding and self.is_rounding())
+        return "converged" if converged else "stalled"
+
+
+@np.errstate(all="ignore")
+def descend(
+    objective: Objective,
+    start: Array,
+    method: Method | None = None,
+    *,
+    stop: Callable[[Run], bool] | None = None,
+    budget: float = math.inf,
+    tolerance: float | None = None,
+    preconditioner: Preconditioner | None = None,
+) -> Run:
+    """Take the steps of `method` from `start`. The result says why they ended; failure is no error.
+
+    Parameters
+    ----------
+    objective : Objective
+        If it is `Metered`, its meter counts the work.
+    start : ndarray, (size,)
+    method : LBFGS, SCG, GradientDescent or Newton
+        By default L-BFGS.
+    stop : callable, optional
+        Given the run at its start and after each step; True ends it, with the reason "stopped"
+        unless it has also converged.
+    budget : float
+        In gradient evaluations.
+    tolerance : float, optional
+        On each entry of the gradient, relative to the size of the samples' terms in it. By default it is
+        1e-9, or the gradient's rounding if the loss has stopped falling.
+    preconditioner : Preconditioner, optional
+        By default, natural units.
+
+    Returns
+    -------
+    Run
+    """
+    view = objective if isinstance(objective, Metered) else Metered(objective)
+    method, run = method or LBFGS(), Run(view, start)
+    test = _GradientTest(view, run, tolerance)
+    points = method.points(view, run.point, preconditioner or run.natural)
+    least, idle = math.inf, 0
+    while not run.reason:
+        idle = idle + 1 if method.monotone and run.loss >= least else 0
+        least = min(least, run.loss)
+        stops = stop is not None and stop(run)
+        if run.point.batch is None and test.passes():
+            run.reason = "converged"
+        elif stops:
+            run.reason = "stopped"
+        elif run.cost >= budget:
+            run.reason = "budget"
+        elif idle and idle % _IDLE_STEPS == 0 and (test.is_rounding() or idle > 100 + run.steps / 2):
+            run.reason = test.reason_at_rest()
+        elif (point := next(points, None)) is None:
+            run.reason = test.reason_at_rest() if method.monotone else "diverged"
+        else:
+            run.steps += 1
+            run._move_to(point)
+    run._move_to((run.point.batch and view.trial(run.theta)) or run.point)
+    return run

@@ -1,0 +1,190 @@
+"""Find a minimizer to full precision, check that it is nondegenerate, and bound its error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symplateau.errors import AssumptionError, ConvergenceError
+from symplateau.model.protocols import Objective
+from symplateau.optimize.driver import Run, descend
+from symplateau.optimize.newton import Newton, scaled_spectrum
+from symplateau.validation import EPS, Array
+
+_MAX_STEPS = 1_000
+_FAR = 1e4  # natural units: weights this large are on their way to infinity
+_NEAR = 0.1  # natural units: how far a quadratic model is trusted
+_MAX_CONDITION = 1e13  # beyond it, the least eigenvalue is within some hundred roundings of the largest
+# Within the error of θ, the curvature may change by this share of itself. Kantorovich's theorem allows
+# a half, and one Newton step toward a degenerate critical point changes it by at least that much.
+_STEADY = 0.25
+_SEPARATE_ERRORS = 6  # directions of θ's error that are followed one by one; each costs its user a pass
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """A local minimizer whose Hessian is positive definite on the free parameters.
+
+    Attributes
+    ----------
+    theta, hessian, units, free : ndarray
+        The point, and the objective's Hessian, natural units and free indices there.
+    error : ndarray, (size,)
+        A bound on each entry's error: from the remaining gradient, its rounding and its quadrature.
+    displacements : ndarray, (k, size)
+        The same error as a few directions, with their lengths: the longest, then sums of the others.
+    """
+
+    theta: Array
+    hessian: Array
+    units: Array
+    free: Array
+    error: Array
+    displacements: Array
+    _root: Array  # R, with R Rᵀ the inverse Hessian
+
+    def newton_step(self, gradient: Array) -> Array:
+        """The move that would cancel `gradient`."""
+        return -self._root @ (gradient @ self._root)
+
+    def propagated(self, statistic: Callable[[Array], Any]) -> Any:
+        """The error that `statistic(theta)` has from the error of θ."""
+        value = statistic(self.theta)
+        return sum(np.abs(statistic(self.theta + move) - value) for move in self.displacements)
+
+    def refined(self, gradient: Callable[[Array], Array], theta: Array, tolerance: Any) -> Array:
+        """`theta` to `tolerance` in natural units, where it and `gradient` use numbers of many digits.
+
+        Each step with the float64 Hessian gains about as many digits as a float has.
+        """
+
+        def step(theta: Array) -> Array:
+            slopes = gradient(theta)
+            size = np.abs(slopes).max() or 1  # may be far below float64's range
+            return self.newton_step((slopes / size).astype(float)).astype(object) * size
+
+        theta, length = _iterate(step, theta, self.units, tolerance)
+        if length > tolerance:
+            raise ConvergenceError("The minimizer is too ill-conditioned to refine. Standardize the inputs.")
+        return theta
+
+
+def _iterate(step: Callable[[Array], Array], theta: Array, units: Array, tolerance: Any) -> tuple[Array, Any]:
+    """Take steps while they shrink. Returns θ, and the length of the step that was not taken from it."""
+    longest = _NEAR
+    while tolerance < (length := np.abs((move := step(theta)) / units).max()) <= longest:
+        theta, longest = theta + move, 0.8 * length
+    return theta, length
+
+
+def newton_search(objective: Objective, start: Array) -> Array:
+    """The point at which trust-region Newton steps from `start` end. It need not be a minimizer."""
+
+    def gives_up(run: Run) -> bool:
+        return run.steps >= _MAX_STEPS or run.distance > _FAR
+
+    return descend(objective, start, Newton(), stop=gives_up, tolerance=1e-12).theta
+
+
+@np.errstate(all="ignore")
+def local_minimum(
+    objective: Objective, theta: Array, start: Array | None = None, subject: str = "the loss"
+) -> Minimum:
+    """Finish a descent by Newton's method, and check that it ends at a nondegenerate minimizer.
+
+    Parameters
+    ----------
+    objective : Objective
+    theta : ndarray, (size,)
+        A point near the minimizer.
+    start : ndarray, optional
+        Where the descent began, so that an error can say if the weights ran off.
+    subject : str
+        What error messages call the objective.
+
+    Returns
+    -------
+    Minimum
+
+    Raises
+    ------
+    AssumptionError, ConvergenceError
+        If the point is a saddle, is degenerate within its errors, or is not critical.
+    """
+    free, units = objective.free, objective.natural_units(theta)
+    hessian = gradient = values = root = np.empty(0)
+
+    def failure() -> Exception:
+        ran_off = start is not None and _ran_off(objective, theta, start)
+        allowed = np.maximum(1e-8 * np.abs(values).max(), objective.rounding(theta).gradient * units)
+        is_critical = (np.abs(gradient * units) <= allowed).all()
+        return _failure(subject, ran_off, is_critical, is_saddle=values[0] < -allowed.max())
+
+    def step(theta: Array) -> Array:
+        nonlocal hessian, gradient, values, root
+        hessian, gradient = objective.hessian(theta), objective.gradient(theta)
+        values, vectors = scaled_spectrum(hessian, units[free], free)
+        if values[0] <= values[-1] / _MAX_CONDITION:
+            raise failure()
+        root = np.zeros((len(theta), len(free)))
+        root[free] = units[free, None] * vectors / np.sqrt(values)
+        return -root @ (gradient @ root)
+
+    if not len(free):
+        raise AssumptionError(f"Every parameter of {subject} is frozen, so there is nothing to minimize.")
+    theta, _ = _iterate(step, theta, units, EPS)
+
+    # In the coordinates of `root` the Hessian is the identity, and an error of the gradient is one of θ.
+    def measured(objective: Objective) -> Array:
+        weakest = root[:, 0] @ objective.hessian(theta) @ root[:, 0]
+        return np.append(objective.gradient(theta) @ root, weakest)
+
+    slopes, quadrature = gradient @ root, objective.estimate(theta, measured).error
+    lengths = np.abs(slopes) + objective.rounding(theta).gradient @ np.abs(root) + quadrature[:-1]
+    moves = (root * np.copysign(lengths, -slopes)).T
+    error = np.abs(moves).sum(axis=0) + EPS * np.abs(theta) * root.any(axis=1)
+    if not (error / units).max() <= _NEAR:
+        raise failure()
+    change = root.T @ (objective.hessian(theta + moves.sum(axis=0)) - hessian) @ root
+    if not np.linalg.norm(change) + quadrature[-1] < _STEADY:
+        raise failure()
+    return Minimum(theta, hessian, units, free, error, _condensed(moves, units), root)
+
+
+def _condensed(moves: Array, units: Array) -> Array:
+    """The longest moves, and two sums of the rest with random signs, lengthened for what cancels in them."""
+    if len(moves) <= _SEPARATE_ERRORS + 2:
+        return moves
+    longest, rest = np.split(moves[np.argsort(-np.abs(moves / units).max(axis=1))], [_SEPARATE_ERRORS])
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, len(rest)))
+    return np.vstack([longest, np.sqrt(len(rest)) * signs @ rest])
+
+
+def _ran_off(objective: Objective, theta: Array, start: Array) -> bool:
+    """Whether the weights have doubled and are large, in the natural units of either point."""
+    both = objective.natural_units(theta), objective.natural_units(start)
+    return any(np.abs(theta / units).max() > max(10, 2 * np.abs(start / units).max()) for units in both)
+
+
+def _failure(subject: str, ran_off: bool, is_critical: bool, is_saddle: bool) -> Exception:
+    if ran_off:
+        return AssumptionError(
+            f"The theory needs a minimizer of {subject}, but from this `start` the weights run off "
+            "to infinity while the loss keeps falling. Try another start or activation, or noisier data."
+        )
+    if not is_critical:
+        return ConvergenceError(
+            f"The search for a minimizer of {subject} did not converge; the Hessian there is nearly "
+            "degenerate. Try a `start` nearer to a minimizer, fewer hidden units, or standardized inputs."
+        )
+    if is_saddle:
+        return AssumptionError(
+            f"The theory needs a minimizer of {subject}, but the search stopped at a saddle: the "
+            "Hessian has a negative eigenvalue. Try another `start`, away from zero and from symmetry."
+        )
+    return AssumptionError(
+        f"The theory needs a positive definite Hessian at the minimizer of {subject}, but this one is "
+        "degenerate. Look for duplicate or constant input columns, saturated or redundant units, too few "
+        "samples, or data whose mean dwarfs their spread; or try another `start`."
+    )
