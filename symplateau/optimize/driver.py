@@ -1,6 +1,5 @@
 """The one loop of every minimizer: take a method's points until a rule ends the run."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -49,16 +48,13 @@ class Run:
         self._view, self._start, self._first_cost = view, start, view.meter.cost
         self.steps, self.reason = 0, ""
         self.losses: list[float] = []
+        self.natural = Natural(view, start)
         self._move_to(view.at(start))
 
     def _move_to(self, point: Point) -> None:
         self.point, self.theta, self.loss, self.gradient = point, point.theta, point.loss, point.gradient
         self.cost = self._view.meter.cost - self._first_cost
         self.losses[self.steps :] = [point.loss]
-
-    @functools.cached_property
-    def natural(self) -> Natural:
-        return Natural(self._view, self._start)
 
     @property
     def distance(self) -> float:

@@ -84,6 +84,7 @@ def newton_search(objective: Objective, start: Array) -> Array:
     def gives_up(run: Run) -> bool:
         return run.steps >= _MAX_STEPS or run.distance > _FAR
 
+    _require_smooth(objective)
     return descend(objective, start, Newton(), stop=gives_up, tolerance=1e-12).theta
 
 
@@ -112,6 +113,7 @@ def local_minimum(
     AssumptionError, ConvergenceError
         If the point is a saddle, is degenerate within its errors, or is not critical.
     """
+    _require_smooth(objective)
     free, units = objective.free, objective.natural_units(theta)
     hessian = gradient = values = root = np.empty(0)
 
@@ -159,6 +161,14 @@ def _condensed(moves: Array, units: Array) -> Array:
     longest, rest = np.split(moves[np.argsort(-np.abs(moves / units).max(axis=1))], [_SEPARATE_ERRORS])
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, len(rest)))
     return np.vstack([longest, np.sqrt(len(rest)) * signs @ rest])
+
+
+def _require_smooth(objective: Objective) -> None:
+    if not objective.smooth:
+        raise AssumptionError(
+            "An activation or the loss has a kink, so the Hessian cannot show a point to be a minimizer. "
+            "Use smooth ones, such as softplus for relu."
+        )
 
 
 def _ran_off(objective: Objective, theta: Array, start: Array) -> bool:
