@@ -6,7 +6,7 @@ draws are the same for any number of threads, any length of chunk, and either ba
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,14 +39,12 @@ class Sampler:
         """Groups of starts begin at multiples of this."""
         return _SHARING if self.batch_size < SMALL_BATCH else 1
 
-    def streams(
-        self, starts: range, kind: Any = np.random.Generator
-    ) -> list[tuple[np.random.Generator, int]]:
+    def streams(self, starts: range) -> list[tuple[np.random.Generator, int]]:
         """The generators of these starts, each with the number of starts that it serves."""
         firsts = [0] if self.common else starts[:: self.sharing]
         return [
             (
-                kind(np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=(first,)))),
+                np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(first,))),
                 1 if self.common else min(self.sharing, starts.stop - first),
             )
             for first in firsts
@@ -61,7 +59,9 @@ class Sampler:
             count = shape[0] * shape[1] * shape[2]
             drawn.append(self.data.draw(count, rng))
             rows.append(np.arange(offset, offset := offset + count).reshape(shape))
-        inputs, targets = (np.ascontiguousarray(_join(part, axis=0)) for part in zip(*drawn, strict=True))
+        inputs, targets = (
+            np.ascontiguousarray(_join(part, axis=0), float) for part in zip(*drawn, strict=True)
+        )
         return Batches(inputs, targets, _join(rows, axis=1))
 
     @cached_property

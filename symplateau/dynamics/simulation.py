@@ -1,28 +1,28 @@
 """Gradient descent (1.4), minibatches and online learning (5.1), for an ensemble of starts."""
 
 import logging
-import os
 import threading
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, Executor, Future, ThreadPoolExecutor, wait
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from symplateau import validation
 from symplateau.dynamics.batches import Sampler
+from symplateau.dynamics.compiled import compiled_stepper
 from symplateau.dynamics.runs import Descent, empty_records, ensemble
 from symplateau.dynamics.schedule import Schedule
 from symplateau.dynamics.stepper import Stepper
-from symplateau.errors import require
+from symplateau.errors import MissingExtraError
 from symplateau.model import Problem
 from symplateau.progress import progress_bar
+from symplateau.simd.jit import UncompilableError
+from symplateau.simd.threads import cores
 
 MAX_BATCH_NUMBERS = 100_000_000
 
 _STEP_WORK = 20_000  # the fixed cost of a step in NumPy, in parameters × samples
 _WORTH_COMPILING = 1e7  # in the same unit: some tens of milliseconds
-_MOST_COMPILED = 1_000_000  # parameters; more outgrow the cache, and go through BLAS
 
 
 def simulate(
@@ -53,19 +53,18 @@ def simulate(
     learning_rate = validation.positive(learning_rate, "learning_rate")
     every = min(validation.integer(record_every, "record_every"), max(steps, 1))
     backend = validation.choice(backend, ("auto", "numba", "numpy"), "backend")
-    threads = _cores() if threads is None else validation.integer(threads, "threads")
+    threads = cores() if threads is None else validation.integer(threads, "threads")
     sampler = _sampler(problem, batch_size, seed, common_inputs)
     records = empty_records(starts, -(-steps // every) + 1, "Raise `record_every`.")
     records[:, 0] = starts
 
     samples = sampler.batch_size if sampler else len(problem.data)
     plain = Stepper(problem, learning_rate, samples, len(starts), steps, bool(sampler))
-    # A plain pool, unlike Numba's own, survives a fork and can be stopped.
     with (
         ThreadPoolExecutor(threads, "simulate") as pool,
         progress_bar(len(starts) * steps, "simulate", progress) as bar,
     ):
-        stepper = _fastest(plain, backend, pool)
+        stepper = _fastest(plain, backend, threads)
         _run(stepper, sampler, every, records, pool, bar)
     recorded = np.minimum(every * np.arange(records.shape[1]), steps)
     run = Descent(records, learning_rate * recorded, problem, recorded, stepper.name)
@@ -76,27 +75,17 @@ def simulate(
     return run
 
 
-def _fastest(plain: Stepper, backend: str, pool: Executor) -> Stepper:
+def _fastest(plain: Stepper, backend: str, threads: int) -> Stepper:
     """The choice rests on the arguments alone, so that a call gives the same digits every time."""
     work = plain.steps * (plain.starts * plain.samples * plain.problem.size + _STEP_WORK)
-    suits = work >= _WORTH_COMPILING and plain.problem.size <= _MOST_COMPILED
-    if backend == "numpy" or (backend == "auto" and not (suits and find_spec("numba"))):
+    if backend == "numpy" or (backend == "auto" and work < _WORTH_COMPILING):
         return plain
-    if require("numba", "fast").config.DISABLE_JIT:  # the loop has no form that Python could run
-        return plain
-    from symplateau.dynamics.compiled import compiled_stepper
-    from symplateau.simd.lane_printer import UnprintableError
-
     try:
-        return compiled_stepper(plain, pool)
-    except UnprintableError:
+        return compiled_stepper(plain, threads)
+    except (MissingExtraError, UncompilableError):
         if backend == "numba":
             raise
         return plain
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _sampler(problem: Problem, batch_size: int | None, seed: int, common: bool) -> Sampler | None:

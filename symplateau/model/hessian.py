@@ -60,33 +60,19 @@ def _add_products(network: Network, state: Pass, rows: Array, order: int, total:
         total[start : start + count] += hessian_times(network, state, rows[start : start + count], order)
 
 
-def multiplier(
-    network: Network, states: Iterable[Pass], penalty: Array, order: int, compiled: bool
-) -> Callable[[Array], Array]:
+def multiplier(network: Network, states: Iterable[Pass], order: int) -> Callable[[Array], Array]:
     """The function that multiplies (parameters,) or (parameters, k) by the sum of the passes' Hessians."""
-    if compiled and _has_numba():
-        from symplateau.model.fused import FusedProduct
-
-        return FusedProduct(network, states, penalty, order)
     kept = list(states)
 
     @np.errstate(all="ignore")
     def multiply(columns: Array) -> Array:
         rows = np.ascontiguousarray(columns.T).reshape(-1, network.size)
-        total = penalty * rows
+        total = np.zeros_like(rows)
         for state in kept:
             _add_products(network, state, rows, order, total)
         return total.T.reshape(columns.shape)
 
     return multiply
-
-
-def _has_numba() -> bool:
-    try:
-        import numba
-    except ImportError:
-        return False
-    return not numba.config.DISABLE_JIT
 
 
 def dense_hessian(network: Network, states: Iterable[Pass]) -> Array:

@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from symplateau.model.backprop import Pass, backpropagate, blocks
 from symplateau.model.data import Data
 from symplateau.model.diagonal import backward_passes, exact_diagonal, recursive_diagonal
+from symplateau.model.fused.calls import CompiledCurvature, CompiledSum
+from symplateau.model.fused.plan import Account, account
 from symplateau.model.hessian import dense_hessian, multiplier
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Loss
@@ -17,17 +20,24 @@ from symplateau.model.resolution import steepness
 from symplateau.validation import Array
 
 _MAX_EXACT_PASSES = 500  # backward passes for an exact diagonal; past it an estimate is cheaper
-_WORTH_COMPILING = 5e9  # parameters² × samples of a deep network's dense Hessian: a second or so
+_FEW_PRODUCTS = 40  # parameters; up to here compiled products beat the blocks of one hidden layer
 
 
 @dataclass(frozen=True, eq=False)
 class SampleSums:
-    """scale · E ℓ. `Problem` checks the arguments, and adds the penalty and the frozen parameters."""
+    """scale · E ℓ. `Problem` checks the arguments, and adds the penalty and the frozen parameters.
+
+    Each job runs in NumPy until compiling it pays; see `fused.plan.Account`.
+    """
 
     network: Network
     data: Data
     loss_function: Loss
     scale: float
+    _compiled: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.network, self.data, self.loss_function, self.scale)  # without machine code
 
     def samples(self, theta: Array) -> Data:
         """The samples that are summed at θ: `data`, or a finer quadrature if the network is steep."""
@@ -35,14 +45,41 @@ class SampleSums:
 
     def passes(self, theta: Array, order: int, loss_order: int | None = None) -> Iterator[Pass]:
         """Backpropagation over each block of samples."""
-        for block in blocks(self.network, self.samples(theta), self.scale):
+        return self._passes(self.samples(theta), theta, order, loss_order)
+
+    def _passes(
+        self, samples: Data, theta: Array, order: int, loss_order: int | None = None
+    ) -> Iterator[Pass]:
+        for block in blocks(self.network, samples, self.scale):
             yield backpropagate(self.network, self.loss_function, theta, block, order, loss_order)
 
+    def account(self, job: str) -> Account:
+        network = self.network
+        return account(job, network.sizes, network.biases, network.activations, self.loss_function)
+
+    def compiled_sum(self, samples: Data, order: int, force: bool = False) -> CompiledSum | None:
+        """The compiled loss (order 0) or gradient on `samples`, if it can be had and is forced or pays."""
+        used, function = self._compiled.get(order, (None, None))
+        if used is not samples:
+            spent = self.account("gradient" if order else "loss")
+            if not (force or spent.pays(len(samples))):
+                return None
+            function = spent.attempt(
+                CompiledSum, self.network, self.loss_function, samples, self.scale, order
+            )
+            self._compiled[order] = samples, function
+        return function
+
     def loss(self, theta: Array) -> float:
-        return float(sum(state.value() for state in self.passes(theta, 0)))
+        if compiled := self.compiled_sum(samples := self.samples(theta), 0):
+            return float(compiled(theta)[0])
+        return float(sum(state.value() for state in self._passes(samples, theta, 0)))
 
     def loss_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        return self._summed(self.passes(theta, 1))
+        if compiled := self.compiled_sum(samples := self.samples(theta), 1):
+            both = compiled(theta)
+            return float(both[-1]), both[:-1]
+        return self._summed(self._passes(samples, theta, 1))
 
     def _summed(self, states: Iterable[Pass]) -> tuple[float, Array]:
         value, gradient = np.zeros(()), np.zeros(self.network.size)
@@ -51,17 +88,23 @@ class SampleSums:
             gradient += self.network.pack(state.gradient())
         return float(value), gradient
 
-    def hessian(self, theta: Array) -> Array:
-        size = self.network.size
-        if len(self.network.activations) > 1 and size**2 * len(self.data) > _WORTH_COMPILING:
-            products = self.multiplier(theta, 2, compiled=True)(np.eye(size))
-            return (products + products.T) / 2
+    def hessian(self, theta: Array, compiled: bool | None = None) -> Array:
+        size, shallow = self.network.size, len(self.network.activations) == 1
+        if not shallow or size <= _FEW_PRODUCTS:
+            curvature = _Curvature(self, theta, 2, compiled, expected=2 + size / (8 if shallow else 1))
+            if curvature.machine:
+                products = curvature(np.eye(size))
+                return (products + products.T) / 2
         return dense_hessian(self.network, self.passes(theta, 2))
 
-    def multiplier(self, theta: Array, order: int, compiled: bool) -> Callable[[Array], Array]:
+    def multiplier(self, theta: Array, order: int, compiled: bool | None) -> Callable[[Array], Array]:
         """Multiplies (size,) or (size, k) by the Hessian, or by the Gauss-Newton matrix for order 1."""
-        states = map(_finite_pass, self.passes(theta.copy(), order, loss_order=2))
-        return multiplier(self.network, states, np.zeros(self.network.size), order, compiled)
+        curvature = _Curvature(self, theta, order, compiled)
+        finite(
+            curvature.machine.check if curvature.machine else [s.deltas[0].sum() for s in curvature.states],
+            "gradient",
+        )
+        return curvature
 
     def exact_diagonal(self, theta: Array) -> Array | None:
         if backward_passes(self.network) > _MAX_EXACT_PASSES:
@@ -69,14 +112,44 @@ class SampleSums:
         return np.sum([exact_diagonal(self.network, state) for state in self.passes(theta, 2)], axis=0)
 
     def expansion(self, theta: Array, order: int) -> Expansion:
-        network, states = self.network, list(self.passes(theta, order, loss_order=2))
-        return Expansion(
-            *self._summed(states),
-            multiplier(network, states, np.zeros(network.size), order, compiled=False),
-            lambda: np.sum([recursive_diagonal(network, state, order) for state in states], axis=0),
-        )
+        curvature = _Curvature(self, theta, order, None)
+        first = self.loss_and_gradient(theta) if curvature.machine else self._summed(curvature.states)
+        return Expansion(*first, curvature, curvature.diagonal)
 
 
-def _finite_pass(state: Pass) -> Pass:
-    finite(state.deltas[0], "gradient")
-    return state
+class _Curvature:
+    """Products at one θ. Unless `compiled` decides, they move from NumPy to compiled code once that pays."""
+
+    def __init__(
+        self, sums: SampleSums, theta: Array, order: int, compiled: bool | None, expected: float = 1
+    ) -> None:
+        self.sums, self.theta, self.order, self.choice = sums, theta.copy(), order, compiled
+        self.samples, self.account = sums.samples(theta), sums.account(f"products of order {order}")
+        self.machine: CompiledCurvature | None = None
+        self._charge(expected)
+
+    def _charge(self, passes: float) -> None:
+        if self.choice is None and not self.account.pays(passes * len(self.samples)):
+            return
+        if self.choice is not False:
+            sums = self.sums
+            job = (sums.network, sums.loss_function, self.samples, sums.scale, self.theta, self.order)
+            self.machine = self.account.attempt(CompiledCurvature, *job)
+        if self.machine:
+            vars(self).pop("states", None)
+
+    @functools.cached_property
+    @np.errstate(all="ignore")
+    def states(self) -> list[Pass]:
+        return list(self.sums._passes(self.samples, self.theta, self.order, loss_order=2))
+
+    def __call__(self, columns: Array) -> Array:
+        if not self.machine:
+            self._charge(columns.size / len(self.theta))
+        return (self.machine or multiplier(self.sums.network, self.states, self.order))(columns)
+
+    def diagonal(self) -> Array:
+        """By the recursion of Møller's Lemma 6."""
+        if self.machine:
+            return self.machine.diagonal()
+        return np.sum([recursive_diagonal(self.sums.network, s, self.order) for s in self.states], axis=0)

@@ -12,7 +12,8 @@ from typing import Any
 
 import mpmath
 
-from symplateau.simd.lanes import REAL, WHOLE, Lanes, Memory, call, greatest, least, repeat, when, where
+from symplateau.simd.lanes import REAL, WHOLE, Lanes, call, greatest, least, repeat, when, where
+from symplateau.simd.memory import Memory
 
 mp = mpmath.MPContext()
 mp.dps = 50
@@ -72,6 +73,12 @@ def exp(x: Lanes) -> Lanes:
     p, k = _exponential(least(greatest(x, -746), 710), 2 * _BIAS)
     half = k >> 1  # two factors reach the ends of the range, which one cannot
     return (p + 1) * _power_of_two(half) * _power_of_two(k - half)
+
+
+def expm1(x: Lanes) -> Lanes:
+    p, k = _exponential(least(greatest(x, -40), 40))  # beyond these, rounding drops one of the two terms
+    power = _power_of_two(k)
+    return where(x > 40, exp(x), p * power + (power - 1))
 
 
 def _cotangent_tail(square: Any) -> Any:

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import symplateau as spl
 from symplateau import examples
-from symplateau.simd import jit
+from symplateau.model.fused import plan
 
 a, y, t = sp.symbols("a y t")
-needs_numba = pytest.mark.skipif(not find_spec("numba"), reason="needs Numba")
-BACKENDS = ["numpy", pytest.param("numba", marks=needs_numba)]
+needs_llvm = pytest.mark.skipif(not find_spec("llvmlite"), reason="needs the extra fast")
+BACKENDS = ["numpy", pytest.param("numba", marks=needs_llvm)]
 
 
 def case(sizes, activation="tanh", loss="squared", bias=True, samples=70, starts=5, **options):
@@ -37,6 +37,8 @@ def by_hand(problem, theta, steps, rate):
 
 CASES = {
     "paper": lambda: case([1, 2, 1], bias=False),
+    "frozen": lambda: case([30, 9, 2], samples=150, penalty=0.1, frozen=np.arange(299) % 3 == 0),
+    "frozen, few samples": lambda: case([1, 2, 1], bias=False, samples=3, frozen=[False, False, True, True]),
     "linear": lambda: case([3, 2]),
     "deep softmax": lambda: case(
         [3, 9, 5, 6], ["gelu", "relu"], "softmax_cross_entropy", [True, False, True]
@@ -45,7 +47,9 @@ CASES = {
     "few samples": lambda: case([2, 3, 1], "sgm", "binary_cross_entropy", samples=4, starts=37, penalty=0.1),
     "own": lambda: case([2, 5, 1], sp.sin(a), sp.Lambda((y, t), sp.log(sp.cosh(y - t))), "hidden"),
     "long rows": lambda: case([45, 70, 26, 2], "silu", bias=[True, False, True], penalty=0.01),
-    "one start": lambda: case([7, 12, 3], "erf", "softmax_cross_entropy", starts=1, scale=2),
+    "one start": lambda: case(
+        [7, 12, 3], "erf", "softmax_cross_entropy", starts=1, scale=2, frozen=np.arange(135) < 20
+    ),
     "shared samples": lambda: case([90, 100, 1], samples=1001, starts=1, penalty=0.01),
 }
 
@@ -63,20 +67,13 @@ def test_descent_follows_the_gradient(name, backend):
         np.testing.assert_allclose(run.loss()[index], [problem.loss(theta) for theta in expected])
 
 
-@needs_numba
-@pytest.mark.parametrize("width", [2, 4])
-def test_processors_with_shorter_registers(width, monkeypatch):
-    monkeypatch.setattr("symplateau.simd.lanes.register_width", lambda: width)
-    for name in ("long rows", "few samples"):
-        test_descent_follows_the_gradient(name, "numba")
-
-
-@needs_numba
+@needs_llvm
 @pytest.mark.parametrize(
     ("name", "batch"),
     [
         ("penalized", 1),
         ("long rows", 1),
+        ("frozen", 140),
         ("one start", 1),
         ("deep softmax", 5),
         ("paper", 45),
@@ -97,7 +94,7 @@ def test_backends_and_threads_see_the_same_samples(name, batch):
         np.testing.assert_allclose(one, plain, rtol=0, atol=1e-13)
 
 
-@needs_numba
+@needs_llvm
 def test_online_learning_is_the_same_for_any_threads_records_and_backend():
     plateau = examples.example1()
     starts = examples.starts(plateau, 70)
@@ -190,7 +187,7 @@ def _last(_):
     return spl.simulate(*CASES["paper"](), 5, backend="numba", threads=2).theta[:, -1]
 
 
-@needs_numba
+@needs_llvm
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_process_can_simulate():
@@ -202,21 +199,12 @@ def test_a_forked_process_can_simulate():
 def test_numpy_takes_over_where_the_compiler_cannot(monkeypatch):
     problem, starts = case([1, 2, 1], sp.besselj(0, a))
     assert spl.simulate(problem, starts, 600).backend == "numpy"
-    monkeypatch.setitem(sys.modules, "numba", None)
+    monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
+    plan._compile_job.cache_clear()
     problem, starts = CASES["paper"]()
     assert spl.simulate(problem, starts, 600).backend == "numpy"
     with pytest.raises(spl.MissingExtraError, match="fast"):
         spl.simulate(problem, starts, 1, backend="numba")
-
-
-@needs_numba
-def test_machine_code_is_kept_on_disk_or_else_in_a_temporary_folder(tmp_path, monkeypatch):
-    source = f"import numba\n# {tmp_path}\n@numba.njit(cache=True)\ndef f():\n    return 7\n"
-    monkeypatch.setenv("SYMPLATEAU_CACHE", str(tmp_path))
-    assert jit.load_cached(source).f() == 7 and list(tmp_path.rglob("*.nbc"))
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("SYMPLATEAU_CACHE", str(tmp_path / "file" / "cache"))
-    assert jit.load_cached(source + "\n").f() == 7
 
 
 @pytest.mark.parametrize(

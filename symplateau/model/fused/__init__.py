@@ -1,5 +1,5 @@
-"""Hessian products compiled by Numba: cache-sized blocks of samples, in threads."""
+"""The compiled pass: backpropagation traced for one network, for sums over samples and for descent.
 
-from symplateau.model.fused.product import FusedProduct
-
-__all__ = ["FusedProduct"]
+`plan` and `calls` are what the rest of the package uses, and load nothing heavy. The other modules run at
+compile time only.
+"""

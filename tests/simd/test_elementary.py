@@ -1,20 +1,22 @@
-"""The vectorized functions against mpmath, and the printer against the NumPy kernels."""
+"""The vectorized functions against mpmath, and expressions on lanes against the NumPy kernels."""
+
+import secrets
 
 import mpmath
 import numpy as np
 import pytest
 import sympy as sp
 
-numba = pytest.importorskip("numba")
+pytest.importorskip("llvmlite")
 
-from symplateau.codegen.kernel import load  # noqa: E402
-from symplateau.model import Activation  # noqa: E402
-from symplateau.simd import elementary, lane_printer, lanes  # noqa: E402
-from symplateau.symbolic import catalog  # noqa: E402
-from symplateau.symbolic.catalog import a  # noqa: E402
+from symplateau.model import Activation
+from symplateau.simd import elementary, expressions, jit, lanes
+from symplateau.symbolic import catalog
+from symplateau.symbolic.catalog import a
 
 REFERENCES = {
-    **{name: getattr(mpmath, name) for name in "exp log log1p tanh sinh cosh erf erfc sin cos atan".split()},  # noqa: SIM905
+    **{name: getattr(mpmath, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sinh", "cosh")},
+    **{name: getattr(mpmath, name) for name in ("erf", "erfc", "sin", "cos", "atan")},
     "sech2": lambda x: mpmath.sech(x) ** 2,
     "sigmoid_of_twice": lambda x: mpmath.sigmoid(2 * x),
     "softplus_of_twice": lambda x: mpmath.log1p(mpmath.exp(2 * x)),
@@ -36,13 +38,13 @@ OWN = [
 def evaluate(function, points, count):
     """`function` of each point, which gives `count` values."""
 
-    def body(inputs, outputs):
-        for block in lanes.repeat(inputs.shape[0] // 4):
-            for index, value in enumerate(function(inputs.at(0, width=4)[block])):
-                outputs.at(index, width=4)[block] = value
+    def body(given):
+        for block in lanes.repeat(given.inputs.shape[0] // 4):
+            for index, value in enumerate(function(given.inputs.at(0, width=4)[block])):
+                given.outputs.at(index, width=4)[block] = value
 
-    intrinsic, outputs = lanes.traced(body), np.empty((count, len(points)))
-    numba.njit(lambda x, y: intrinsic((x, y)))(points, outputs)
+    outputs = np.empty((count, len(points)))
+    jit.compiled(secrets.token_hex(), {"inputs": "real 1", "outputs": "real 2"}, body)(points, outputs)
     return outputs
 
 
@@ -85,18 +87,12 @@ def test_nan_passes_and_infinity_gives_the_limit(table):
     assert {name: list(values[name][1:3]) for name in limits} == limits
 
 
-def test_printed_jets_equal_the_numpy_kernels():
+def test_jets_equal_the_numpy_kernels():
     activations = [Activation.of(given) for given in [*catalog.ACTIVATIONS, *OWN]]
-    sources = [
-        lane_printer.lane_function(f"f{i}", [a], catalog.jet(activation.expression, a, 1))
-        for i, activation in enumerate(activations)
-    ]
-    module = load("\n\n".join([lane_printer.IMPORTS, *sources]))
+    forms = [form for activation in activations for form in catalog.jet(activation.expression, a, 1)]
     points = np.r_[np.linspace(-30, 30, 201), -1000, 1000, 1e-200]
     count = len(activations)
-    jets = evaluate(
-        lambda x: [v for i in range(count) for v in getattr(module, f"f{i}")(x)], points, 2 * count
-    )
+    jets = evaluate(lambda x: expressions.evaluate(forms, {a: x}), points, 2 * count)
     for activation, jet in zip(activations, jets.reshape(count, 2, -1), strict=True):
         with np.errstate(over="ignore"):
             expected = activation.jet(points, 1)

@@ -1,0 +1,152 @@
+"""Call the compiled sums over samples. Heavy ones are cut into shares for threads.
+
+The shares depend on the job alone, so the number of threads never changes a digit.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symplateau.model.fused.plan import Plan, account, compile_job
+from symplateau.model.nonlinearities import Loss
+from symplateau.simd.jit import aligned
+from symplateau.simd.threads import run_all
+from symplateau.validation import Array
+
+_UNIT_WORK = 30  # an activation costs about as much as this many weights
+_SHARE_WORK = 1e6  # weights × samples of a forward pass that repay waking a thread for its gradient
+SHARE_SAMPLES = 500  # that repay one more copy of the gradient, past the second
+_LEAST_SAMPLES = 128  # in a share; this is at least the longest vector
+_MOST_SHARES = 16
+
+_VECTOR, _TABLE = "real 1", "real 2"
+_SAMPLES = {"inputs": _TABLE, "targets": _TABLE, "weights": _VECTOR, "weight": "real"}
+_GATHERED = {"inputs": _TABLE, "targets": _TABLE, "rows": "whole 1", "weight": "real"}
+
+
+def _job(name: str, plan: Plan, out: str = _VECTOR, **arguments: str) -> Callable[..., None]:
+    return compile_job(
+        f"symplateau.model.fused.jobs.{name}", {"theta": _VECTOR, "out": out, **arguments}, plan
+    )
+
+
+def shares(plan: Plan, samples: int, passes: float = 1) -> list[slice]:
+    """The samples in a power of two of runs, all but the last of which are whole vectors."""
+    work = passes * samples * (plan.size + _UNIT_WORK * sum(plan.sizes[1:]))
+    limits = (work // _SHARE_WORK, max(2, samples // SHARE_SAMPLES), samples // _LEAST_SAMPLES, _MOST_SHARES)
+    count = 1 << max(1, int(min(limits))).bit_length() - 1
+    ends = [round(k * samples / count / plan.width) * plan.width for k in range(count)]
+    return list(itertools.starmap(slice, itertools.pairwise([*ends, samples])))
+
+
+def _summed(function: Callable[..., None], theta: Array, shape: Any, parts: Sequence, threads: Any) -> Array:
+    """The sum of what the function writes for each part's arguments."""
+    total = np.empty(shape)
+    if len(parts) == 1:
+        function(theta, total, *parts[0])
+        return total
+    others = np.empty((len(parts) - 1, *total.shape))
+    run_all(
+        function, [(theta, out, *part) for out, part in zip([total, *others], parts, strict=True)], threads
+    )
+    with np.errstate(all="ignore"):
+        for other in others:
+            total += other
+    return total
+
+
+def filled(plan: Plan, data: Any) -> tuple[Array, Array, Array]:
+    """Column-major inputs and targets, and the weights, with weightless copies if they fill no vector."""
+    inputs, targets, weights = data.inputs, data.targets, data.weights
+    if (count := len(weights)) < plan.width:
+        rows = np.arange(plan.width)
+        inputs, targets, weights = (
+            inputs[rows % count],
+            targets[rows % count],
+            weights[rows % count] * (rows < count),
+        )
+    return (
+        np.asfortranarray(inputs, float),
+        np.asfortranarray(targets, float),
+        np.asfortranarray(weights, float),
+    )
+
+
+def _parts(plan: Plan, data: Any, scale: float, passes: float) -> list[tuple]:
+    columns = filled(plan, data)
+    return [(*(column[part] for column in columns), scale) for part in shares(plan, len(columns[2]), passes)]
+
+
+class CompiledSum:
+    """Maps θ to the gradient followed by the loss, or for order 0 to the loss alone, as one array."""
+
+    def __init__(
+        self, network: Any, loss: Loss, data: Any, scale: float, order: int, threads: Any = None
+    ) -> None:
+        plan = Plan.of(network, loss, len(data))
+        self._function = _job("Gradient" if order else "Value", plan, **_SAMPLES)
+        self._parts, self._threads = _parts(plan, data, scale, 1 if order else 0.5), threads
+        self._length = network.size * order + 1
+
+    def __call__(self, theta: Array) -> Array:
+        return _summed(
+            self._function, np.ascontiguousarray(theta, float), self._length, self._parts, self._threads
+        )
+
+
+def batch_gradient(plan: Plan, weight: float, threads: int) -> Callable[[Array, Array, Array, Array], Array]:
+    """The function from θ, row-major inputs and targets, and some of their rows, to the gradient and loss."""
+    function = _job("Gradient", plan, **_GATHERED)
+
+    def gradient(theta: Array, inputs: Array, targets: Array, rows: Array) -> Array:
+        parts = [(inputs, targets, rows[part], weight) for part in shares(plan, len(rows))]
+        return _summed(function, theta, plan.size + 1, parts, threads)
+
+    return gradient
+
+
+class CompiledCurvature:
+    """The pass at one θ, kept for products with the Hessian, or with the Gauss-Newton matrix (order 1)."""
+
+    def __init__(self, network: Any, loss: Loss, data: Any, scale: float, theta: Array, order: int) -> None:
+        for activation in network.activations:  # these refuse a derivative that does not exist
+            activation.jet(theta[:0], order)
+        if loss.separable:
+            loss.jet(theta[:0], theta[:0], 2)
+        self._plan = plan = Plan.of(network, loss, len(data), order=order)
+        keep = _job("Keep", plan, kept=_TABLE, **_SAMPLES)
+        self._multiply = _job("Product", plan, _TABLE, kept=_TABLE, directions=_TABLE)
+        self._theta, length = np.array(theta, float), plan.width * sum(map(sum, plan.kept.values()))
+        parts = _parts(plan, data, scale, 1.5)
+        self._kept = [aligned(-(-len(part[2]) // plan.width) * length).reshape(-1, length) for part in parts]
+        calls = [(kept, *part) for kept, part in zip(self._kept, parts, strict=True)]
+        self.check = _summed(keep, self._theta, 1, calls, None)  # NaN unless the gradient is finite
+
+    def __call__(self, columns: Array) -> Array:
+        directions = np.ascontiguousarray(columns.T, float).reshape(-1, self._plan.size)
+        parts = [(kept, directions) for kept in self._kept]
+        total = _summed(self._multiply, self._theta, directions.shape, parts, None)
+        return total.T if columns.ndim == 2 else total[0]
+
+    def diagonal(self) -> Array:
+        function = _job("Diagonal", self._plan, kept=_TABLE)
+        return _summed(function, self._theta, self._plan.size, [(kept,) for kept in self._kept], None)
+
+
+def predict(network: Any, theta: Array, inputs: Array) -> Array | None:
+    """The outputs (samples, outputs) for checked arguments; None while NumPy is the better way."""
+    spent = account("predict", network.sizes, network.biases, network.activations)
+    if not spent.pays(len(inputs) / 2):
+        return None
+    return spent.attempt(_predict, network, theta, inputs)
+
+
+def _predict(network: Any, theta: Array, inputs: Array) -> Array:
+    plan = Plan.of(network, None, len(inputs))
+    function, count = _job("Predict", plan, _TABLE, inputs=_TABLE), len(inputs)
+    theta, inputs = np.ascontiguousarray(theta, float), np.ascontiguousarray(inputs, float)
+    out = np.empty((plan.sizes[-1], count + -count % plan.width))
+    run_all(function, [(theta, out[:, part.start :], inputs[part]) for part in shares(plan, count, 0.5)])
+    return out[:, :count].T
