@@ -105,25 +105,43 @@ CASES = [
 ]
 
 
-def jax_descent(case, problem, form):
-    """A function of the starts, and of inputs and targets (starts, steps, batch, ·) if steps draw them."""
-    network, (axis, product) = problem.network, LAYERS[form]
-    oriented = (lambda table: table) if axis else (lambda table: table.T)
-    everything = [jnp.asarray(oriented(table)) for table in (problem.data.inputs, problem.data.targets)]
+def forms(case):
+    return LAYERS if max(case.sizes) <= 6 else ["rows", "columns"]
 
-    def loss(layers, h, targets):
+
+def jax_functions(case, problem, form):
+    """θ as layers; the outputs and the loss of layers on tables; and the data as such tables."""
+    network, (axis, product) = problem.network, LAYERS[form]
+    tables = [
+        jnp.asarray(table if axis else table.T) for table in (problem.data.inputs, problem.data.targets)
+    ]
+
+    def split(theta):
+        return [(m, None) if case.paper else (m[:, 1:], m[:, 0]) for m in network.unpack(theta)]
+
+    def outputs(layers, h):
         for index, (w, b) in enumerate(layers):
             h = product(w, ACTIVATIONS[case.activation](h) if index else h)
             h = h if b is None else h + jnp.expand_dims(b, 1 - axis)
-        return LOSSES[case.loss](h, targets, axis).sum(axis).mean()
+        return h
+
+    def loss(layers, inputs, targets):
+        return LOSSES[case.loss](outputs(layers, inputs), targets, axis).sum(axis).mean()
+
+    return split, outputs, loss, tables
+
+
+def jax_descent(case, problem, form):
+    """A function of the starts, and of inputs and targets (starts, steps, batch, ·) if steps draw them."""
+    split, _, loss, everything = jax_functions(case, problem, form)
+    oriented = (lambda table: table) if form == "rows" else (lambda table: table.T)
 
     def descend(theta, *drawn):
         def step(k, layers):
             samples = [oriented(table[k]) for table in drawn] or everything
             return jax.tree.map(lambda p, g: p - case.rate * g, layers, jax.grad(loss)(layers, *samples))
 
-        layers = [(m, None) if case.paper else (m[:, 1:], m[:, 0]) for m in network.unpack(theta)]
-        layers = jax.lax.fori_loop(0, case.steps, step, layers)
+        layers = jax.lax.fori_loop(0, case.steps, step, split(theta))
         return jnp.concatenate([(w if b is None else jnp.column_stack([b, w])).ravel() for w, b in layers])
 
     return jax.vmap(descend)
@@ -143,7 +161,7 @@ def jax_draws(case, problem):
 def time_jax(case, problem, starts):
     """First and later seconds of the best form, and its final θ on the samples that we see."""
     results = []
-    for form in LAYERS if max(case.sizes) <= 5 else ["rows", "columns"]:
+    for form in forms(case):
         descend = jax_descent(case, problem, form)
         draw, key = jax_draws(case, problem) if case.batch else (lambda seed: (), None)
         run = jax.jit(lambda theta, seed, descend=descend, draw=draw: descend(theta, *draw(seed)))

@@ -1,6 +1,7 @@
 """The data's part of a loss, and its derivatives, as sums over weighted samples."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,7 +63,7 @@ class SampleSums:
         used, function = self._compiled.get(order, (None, None))
         if used is not samples:
             spent = self.account("gradient" if order else "loss")
-            if not (force or spent.pays(len(samples))):
+            if not spent.pays(math.inf if force else len(samples)):
                 return None
             function = spent.attempt(
                 CompiledSum, self.network, self.loss_function, samples, self.scale, order
@@ -88,18 +89,18 @@ class SampleSums:
             gradient += self.network.pack(state.gradient())
         return float(value), gradient
 
-    def hessian(self, theta: Array, compiled: bool | None = None) -> Array:
+    def hessian(self, theta: Array, force: bool = False) -> Array:
         size, shallow = self.network.size, len(self.network.activations) == 1
         if not shallow or size <= _FEW_PRODUCTS:
-            curvature = _Curvature(self, theta, 2, compiled, expected=2 + size / (8 if shallow else 1))
+            curvature = _Curvature(self, theta, 2, math.inf if force else 2 + size / (8 if shallow else 1))
             if curvature.machine:
                 products = curvature(np.eye(size))
                 return (products + products.T) / 2
         return dense_hessian(self.network, self.passes(theta, 2))
 
-    def multiplier(self, theta: Array, order: int, compiled: bool | None) -> Callable[[Array], Array]:
+    def multiplier(self, theta: Array, order: int, compiled: bool) -> Callable[[Array], Array]:
         """Multiplies (size,) or (size, k) by the Hessian, or by the Gauss-Newton matrix for order 1."""
-        curvature = _Curvature(self, theta, order, compiled)
+        curvature = _Curvature(self, theta, order, compiled=compiled)
         finite(
             curvature.machine.check if curvature.machine else [s.deltas[0].sum() for s in curvature.states],
             "gradient",
@@ -112,31 +113,27 @@ class SampleSums:
         return np.sum([exact_diagonal(self.network, state) for state in self.passes(theta, 2)], axis=0)
 
     def expansion(self, theta: Array, order: int) -> Expansion:
-        curvature = _Curvature(self, theta, order, None)
+        curvature = _Curvature(self, theta, order)
         first = self.loss_and_gradient(theta) if curvature.machine else self._summed(curvature.states)
         return Expansion(*first, curvature, curvature.diagonal)
 
 
 class _Curvature:
-    """Products at one θ. Unless `compiled` decides, they move from NumPy to compiled code once that pays."""
+    """Products at one θ, which move from NumPy to compiled code once that pays, if `compiled` allows it."""
 
-    def __init__(
-        self, sums: SampleSums, theta: Array, order: int, compiled: bool | None, expected: float = 1
-    ) -> None:
-        self.sums, self.theta, self.order, self.choice = sums, theta.copy(), order, compiled
+    def __init__(self, sums: SampleSums, theta: Array, order: int, passes: float = 1, compiled: bool = True):
+        self.sums, self.theta, self.order, self.allowed = sums, theta.copy(), order, compiled
         self.samples, self.account = sums.samples(theta), sums.account(f"products of order {order}")
         self.machine: CompiledCurvature | None = None
-        self._charge(expected)
+        self._charge(passes)
 
     def _charge(self, passes: float) -> None:
-        if self.choice is None and not self.account.pays(passes * len(self.samples)):
-            return
-        if self.choice is not False:
+        if self.allowed and self.account.pays(passes * len(self.samples)):
             sums = self.sums
             job = (sums.network, sums.loss_function, self.samples, sums.scale, self.theta, self.order)
-            self.machine = self.account.attempt(CompiledCurvature, *job)
-        if self.machine:
-            vars(self).pop("states", None)
+            if machine := self.account.attempt(CompiledCurvature, *job):
+                self.machine = machine
+                vars(self).pop("states", None)
 
     @functools.cached_property
     @np.errstate(all="ignore")

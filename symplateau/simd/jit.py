@@ -87,9 +87,9 @@ def compiled(description: str, signature: Signature, body: Callable[[Any], None]
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         room = ctypes.CFUNCTYPE(ctypes.c_int64)(engine.get_function_address("room"))()
-        kinds = [_SCALARS.get(kind, ctypes.py_object) for kind in signature.values()]
-        prototype = ctypes.CFUNCTYPE(None, *kinds, *[ctypes.py_object] * bool(room))
-        run: Any = prototype(engine.get_function_address("run"))
+        kinds: list[Any] = [_SCALARS.get(kind, ctypes.py_object) for kind in signature.values()]
+        kinds += [ctypes.py_object] * bool(room)
+        run: Any = ctypes.CFUNCTYPE(None, *kinds)(engine.get_function_address("run"))
     run.engine = engine  # which owns the code
     return (lambda *arguments: run(*arguments, _workspace(room))) if room else run
 

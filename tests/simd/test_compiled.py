@@ -41,7 +41,7 @@ def everything(name, patience, monkeypatch):
     assert bool(problem.sums.compiled_sum(problem.data, 1)) == bool(product.machine) == (patience == "0")
     outputs = calls.predict(problem.network, theta, problem.data.inputs)
     results.append(outputs if patience == "0" else problem.network.predict(theta, problem.data.inputs))
-    return [*results, problem.sums.multiplier(theta, 1, None)(directions[:, 0])]
+    return [*results, problem.sums.multiplier(theta, 1, True)(directions[:, 0])]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -58,9 +58,10 @@ def test_processors_with_shorter_registers_share_a_cache(processor, monkeypatch)
     problem, theta = case([30, 25, 2], "tanh", "squared", True, 150)
     expected = problem.hessian_operator(theta, compiled=False) @ theta
     steps = spl.simulate(problem, theta, 2, batch_size=37, backend="numpy").theta
-    problem.hessian_operator(theta, compiled=True)
+    monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", "0")
+    problem.hessian_operator(theta)
     monkeypatch.setattr(jit, "processor", lambda: processor)
-    np.testing.assert_allclose(problem.hessian_operator(theta, compiled=True) @ theta, expected, atol=1e-13)
+    np.testing.assert_allclose(problem.hessian_operator(theta) @ theta, expected, atol=1e-13)
     np.testing.assert_allclose(spl.simulate(problem, theta, 2, batch_size=37, backend="numba").theta, steps)
 
 
@@ -68,7 +69,7 @@ def test_a_job_is_compiled_once_it_pays(monkeypatch):
     monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", "0.01")
     plan.account.cache_clear()
     problem, theta = case(*CASES["tiny"])
-    multiply = problem.sums.multiplier(theta, 2, None)
+    multiply = problem.sums.multiplier(theta, 2, True)
     first = multiply(theta)
     assert not multiply.machine
     last = [multiply(theta) for _ in range(200)][-1]

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import itertools
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -103,7 +104,9 @@ class Account:
         self.spent, self.possible = 0.0, True
 
     def pays(self, samples: float) -> bool:
-        """Count a pass over this many samples, and say whether it should be compiled."""
+        """Count a pass over this many samples, and say whether to compile it. Infinity asks for it now."""
+        if samples == math.inf:
+            return self.possible and _patience() < math.inf
         self.spent += self._per_call + self._per_sample * samples
         return self.possible and self.spent > _patience()
 
