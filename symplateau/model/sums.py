@@ -21,6 +21,7 @@ from symplateau.model.resolution import steepness
 from symplateau.validation import Array
 
 _MAX_EXACT_PASSES = 500  # backward passes for an exact diagonal; past it an estimate is cheaper
+_USUAL_PRODUCTS = 20  # that an operator is made for
 _FEW_PRODUCTS = 40  # parameters; up to here compiled products beat the blocks of one hidden layer
 
 
@@ -63,7 +64,7 @@ class SampleSums:
         used, function = self._compiled.get(order, (None, None))
         if used is not samples:
             spent = self.account("gradient" if order else "loss")
-            if not spent.pays(math.inf if force else len(samples)):
+            if not spent.pays(len(samples), math.inf if force else 0):
                 return None
             function = spent.attempt(
                 CompiledSum, self.network, self.loss_function, samples, self.scale, order
@@ -74,7 +75,8 @@ class SampleSums:
     def loss(self, theta: Array) -> float:
         if compiled := self.compiled_sum(samples := self.samples(theta), 0):
             return float(compiled(theta)[0])
-        return float(sum(state.value() for state in self._passes(samples, theta, 0)))
+        with np.errstate(all="ignore"):
+            return float(sum(state.value() for state in self._passes(samples, theta, 0)))
 
     def loss_and_gradient(self, theta: Array) -> tuple[float, Array]:
         if compiled := self.compiled_sum(samples := self.samples(theta), 1):
@@ -82,6 +84,7 @@ class SampleSums:
             return float(both[-1]), both[:-1]
         return self._summed(self._passes(samples, theta, 1))
 
+    @np.errstate(all="ignore")
     def _summed(self, states: Iterable[Pass]) -> tuple[float, Array]:
         value, gradient = np.zeros(()), np.zeros(self.network.size)
         for state in states:
@@ -92,15 +95,15 @@ class SampleSums:
     def hessian(self, theta: Array, force: bool = False) -> Array:
         size, shallow = self.network.size, len(self.network.activations) == 1
         if not shallow or size <= _FEW_PRODUCTS:
-            curvature = _Curvature(self, theta, 2, math.inf if force else 2 + size / (8 if shallow else 1))
-            if curvature.machine:
+            curvature = _Curvature(self, theta, 2, math.inf if force else 0)
+            if curvature.charge(size / (8 if shallow else 1)):  # the blocks cost an eighth of the products
                 products = curvature(np.eye(size))
                 return (products + products.T) / 2
         return dense_hessian(self.network, self.passes(theta, 2))
 
     def multiplier(self, theta: Array, order: int, compiled: bool) -> Callable[[Array], Array]:
         """Multiplies (size,) or (size, k) by the Hessian, or by the Gauss-Newton matrix for order 1."""
-        curvature = _Curvature(self, theta, order, compiled=compiled)
+        curvature = _Curvature(self, theta, order, _USUAL_PRODUCTS, compiled)
         finite(
             curvature.machine.check if curvature.machine else [s.deltas[0].sum() for s in curvature.states],
             "gradient",
@@ -121,19 +124,21 @@ class SampleSums:
 class _Curvature:
     """Products at one θ, which move from NumPy to compiled code once that pays, if `compiled` allows it."""
 
-    def __init__(self, sums: SampleSums, theta: Array, order: int, passes: float = 1, compiled: bool = True):
+    def __init__(self, sums: SampleSums, theta: Array, order: int, ahead: float = 0, compiled: bool = True):
         self.sums, self.theta, self.order, self.allowed = sums, theta.copy(), order, compiled
         self.samples, self.account = sums.samples(theta), sums.account(f"products of order {order}")
         self.machine: CompiledCurvature | None = None
-        self._charge(passes)
+        self.charge(1, ahead)
 
-    def _charge(self, passes: float) -> None:
-        if self.allowed and self.account.pays(passes * len(self.samples)):
+    def charge(self, passes: float, ahead: float = 0) -> bool:
+        """Count this many passes, and say whether they will be compiled."""
+        if not self.machine and self.allowed and self.account.pays(passes * len(self.samples), ahead):
             sums = self.sums
             job = (sums.network, sums.loss_function, self.samples, sums.scale, self.theta, self.order)
             if machine := self.account.attempt(CompiledCurvature, *job):
                 self.machine = machine
                 vars(self).pop("states", None)
+        return self.machine is not None
 
     @functools.cached_property
     @np.errstate(all="ignore")
@@ -141,8 +146,7 @@ class _Curvature:
         return list(self.sums._passes(self.samples, self.theta, self.order, loss_order=2))
 
     def __call__(self, columns: Array) -> Array:
-        if not self.machine:
-            self._charge(columns.size / len(self.theta))
+        self.charge(columns.size / len(self.theta))
         return (self.machine or multiplier(self.sums.network, self.states, self.order))(columns)
 
     def diagonal(self) -> Array:

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import itertools
-import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -103,12 +102,11 @@ class Account:
         self._per_sample = _UNIT_SECONDS * sum(sizes[1:]) + _WEIGHT_SECONDS * weights
         self.spent, self.possible = 0.0, True
 
-    def pays(self, samples: float) -> bool:
-        """Count a pass over this many samples, and say whether to compile it. Infinity asks for it now."""
-        if samples == math.inf:
-            return self.possible and _patience() < math.inf
-        self.spent += self._per_call + self._per_sample * samples
-        return self.possible and self.spent > _patience()
+    def pays(self, samples: float, ahead: float = 0) -> bool:
+        """Count a pass over this many samples, and say whether to compile, if `ahead` more are to come."""
+        seconds = self._per_call + self._per_sample * samples
+        self.spent += seconds
+        return self.possible and self.spent + ahead * seconds > _patience()
 
     def attempt(self, build: Callable[..., Any], *arguments: Any) -> Any:
         """What `build` compiles; None, now and from now on, if it lacks llvmlite or a function."""
