@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, ClassVar, Self
 
@@ -91,6 +91,9 @@ class Balls(Domain):
         """A whole number, a float, a real ball or an element, as an element."""
         return value if isinstance(value, arb) else arb(value)
 
+    def elements(self, values: Any) -> Array:
+        return np.asarray(np.frompyfunc(self.element, 1, 1)(values), object)
+
     def from_floats(self, values: Any) -> Array:
         return np.asarray(np.frompyfunc(arb, 1, 1)(np.asarray(values, float)), object)
 
@@ -120,7 +123,7 @@ class Balls(Domain):
         return arb.pi()
 
     def whole_power(self, base: Any, exponent: int) -> Any:
-        return np.frompyfunc(lambda x: whole_power(self.element(x), exponent), 1, 1)(base)
+        return whole_power(self.elements(base), exponent)
 
     def apply(self, name: str, *arguments: Any) -> Any:
         """The function `name`, entry by entry."""
@@ -129,8 +132,7 @@ class Balls(Domain):
                 f"There is no enclosure of {name} {self.where}, so nothing can be proved with it. Rewrite it "
                 "in elementary functions, or use samples."
             )
-        elements = map(np.frompyfunc(self.element, 1, 1), arguments)
-        return np.frompyfunc(self.functions[name], len(arguments), 1)(*elements)
+        return np.frompyfunc(self.functions[name], len(arguments), 1)(*map(self.elements, arguments))
 
 
 def to_matrix(array: Array) -> Any:
@@ -146,3 +148,9 @@ def from_matrix(matrix: Any) -> Array:
 def midpoints(array: Array) -> Array:
     """The midpoints as balls without a radius: choices that a proof then checks, never results."""
     return np.frompyfunc(lambda x: arb(x).mid(), 1, 1)(array)
+
+
+def upper_bound(balls: Iterable[Any]) -> Any:
+    """An exact bound on the size of every ball; infinite if one is not finite."""
+    bounds = [arb(ball).abs_upper() for ball in balls]
+    return max(bounds) if all(bound.is_finite() for bound in bounds) else arb.pos_inf()
