@@ -279,7 +279,12 @@ def require_dense(size: int) -> None:
 
 def finite(value: Any, what: str) -> Any:
     """`value`, or the error that every objective raises for a θ that it cannot evaluate."""
-    if not np.isfinite(value).all():
+    # `all()` alone would cost as much as a small network's whole gradient.
+    if not (
+        math.isfinite(value)
+        if isinstance(value, float)
+        else np.count_nonzero(np.isfinite(value)) == np.size(value)
+    ):
         raise NonFiniteError(
             f"The {what} is not finite at this θ: something overflowed, or left the domain of the "
             "activation or the loss. Try smaller weights, or rescale the data."
