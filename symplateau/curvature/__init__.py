@@ -2,15 +2,10 @@
 
 from symplateau.curvature.adaptive import Adaptive
 from symplateau.curvature.density import SpectralDensity, spectral_density
-from symplateau.curvature.eigenpairs import (
-    Eigenpair,
-    ExtremeEigenpairs,
-    UnresolvedSpectrumError,
-    extreme_eigenpairs,
-    power_method,
-)
+from symplateau.curvature.eigenpairs import ExtremeEigenpairs, UnresolvedSpectrumError, extreme_eigenpairs
 from symplateau.curvature.estimators import EigenvalueMoments, estimate_diagonal, estimate_trace, girard
 from symplateau.curvature.operators import SymmetricOperator, as_operator
+from symplateau.curvature.power import Eigenpair, power_method
 from symplateau.curvature.preconditioners import Jacobi
 
 __all__ = [

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from symplateau import kernels
-from symplateau.curvature.operators import norm, power_iteration
+from symplateau.curvature.operators import norm
+from symplateau.curvature.power import power_iteration
 from symplateau.curvature.preconditioners import Averaging, Curvature, Product
 from symplateau.errors import InputError
 from symplateau.validation import Array, choice, integer, positive
@@ -22,14 +23,29 @@ _FLAT = 0.01  # relative change of the loss per update
 class Adaptive(Averaging):
     """A = diag(1/(1 + exp(-a))), with a descending an objective J of the spectrum of G = AHA.
 
-    `objective` is "trace", J = |λ/tr G| with λ the dominant eigenvalue (4.10); "condition",
-    J = |λ/λ0| with λ0 the eigenvalue nearest zero (4.14); or "variance", Girard's variance over
-    `probes` probes (4.15), divided by the squared mean.
+    Parameters
+    ----------
+    objective : {"trace", "condition", "variance"}
+        J = |λ/tr G| with λ the dominant eigenvalue (4.10); |λ/λ0| with λ0 the eigenvalue nearest zero
+        (4.14); or Girard's variance (4.15), divided by the squared mean.
+    interval : int
+        K, the weight updates between adaptations.
+    power_steps : int
+        M, the steps of the power method before each step of a.
+    rounds : int, optional
+        T, the steps of a in an adaptation; by default 5 under SCG and otherwise 1.
+    rate : float
+        The first learning rate of a.
+    probes : int
+        The random vectors for "variance".
+    flat_only : bool
+        Adapt only while the loss changes by under 1% an update.
+    memory : float
+        γ, the weight of each minibatch in the averaged products of online learning.
 
-    Every `interval` (K) weight updates, a takes `rounds` (T) steps, by default 1 under gradient
-    descent and 5 under SCG. Each follows `power_steps` (M) steps of the power method, and its rates
-    start at `rate`. With `flat_only`, it adapts only while the loss changes by under 1% an update.
-    In online learning the products are averages over minibatches, each with the weight `memory` (γ).
+    References
+    ----------
+    M. Møller, Efficient Training of Feed-Forward Neural Networks (1993), equations (4.9) to (4.15).
     """
 
     def __init__(

@@ -25,20 +25,38 @@ _MOMENT_SLACK = 1e-4  # moments of a few sharp peaks fit no smooth density exact
 class SpectralDensity:
     """A density of eigenvalues on `grid`, with integral 1 and the standard `error` of each value.
 
-    The error is that of the random probes. It leaves out the smoothing: a Gaussian of standard
-    deviation `width` for the method "lanczos", and the few moments for "moments".
+    Attributes
+    ----------
+    grid, density, error : ndarray
+        The error is that of the random probes, for the density as it is smoothed.
+    replicates : ndarray
+        The density that each probe gives, as a row.
+    method : str
+    width : float or None
+        The standard deviation of the smoothing Gaussian, for the method "lanczos".
+    products : int
     """
 
     grid: Array = field(repr=False)
     density: Array = field(repr=False)
     error: Array = field(repr=False)
-    replicates: Array = field(repr=False)  # one row for each probe; their mean's error is `error`
+    replicates: Array = field(repr=False)
     method: str
     width: float | None
     products: int
 
     def share(self, low: float, high: float) -> Estimate:
-        """The share of the smoothed density between `low` and `high`."""
+        """The share of the smoothed density in an interval.
+
+        Parameters
+        ----------
+        low, high : float
+            They may be infinite.
+
+        Returns
+        -------
+        Estimate
+        """
         low, high = (x if x in (-np.inf, np.inf) else real(x, "low, high") for x in (low, high))
         spacing = self.grid[1] - self.grid[0]
         covered = np.minimum(self.grid + spacing / 2, high) - np.maximum(self.grid - spacing / 2, low)
@@ -59,12 +77,33 @@ def spectral_density(
 ) -> SpectralDensity:
     """Estimate the density of the eigenvalues of a symmetric matrix or operator.
 
-    "lanczos" is stochastic Lanczos quadrature: a Gauss rule of `steps` nodes for each of `probes`
-    random vectors, smoothed by a Gaussian of standard deviation `width` (by default the range of the
-    spectrum over `steps`). "moments" is Skilling's method (Møller 1993, section 4.1): the density of
-    greatest entropy with the first `moments` Chebyshev moments, on the range that one Lanczos run of
-    `steps` steps finds.
+    Parameters
+    ----------
+    operator : symmetric matrix, sparse matrix or LinearOperator
+    method : {"lanczos", "moments"}
+        Stochastic Lanczos quadrature, smoothed by a Gaussian; or Skilling's method, which gives the density
+        of greatest entropy with the first few Chebyshev moments.
+    probes : int
+        The number of random vectors.
+    steps : int
+        Lanczos steps for each probe; for "moments", those of the one run that finds the spectrum's range.
+    moments : int
+    width : float, optional
+        The Gaussian's standard deviation; by default the spectrum's range over `steps`.
+    seed : int
+    progress : bool
 
+    Returns
+    -------
+    SpectralDensity
+
+    References
+    ----------
+    L. Lin, Y. Saad and C. Yang, SIAM Review 58 (2016), 34-65.
+    M. Møller, Efficient Training of Feed-Forward Neural Networks (1993), section 4.1.
+
+    Examples
+    --------
     >>> round(float(spectral_density(np.diag([0] * 90 + [1] * 10)).share(-0.5, 0.5)), 1)
     0.9
     """
@@ -118,8 +157,8 @@ def _by_moments(
 ) -> SpectralDensity:
     run = _run(operator, steps, rng)
     low, high = run.end(-1), run.end(1)
-    center = (low.value + high.value) / 2
-    radius = 0.51 * _extent(low.value, high.value) + max(low.residual, high.residual)
+    center = (low.values[0] + high.values[0]) / 2
+    radius = 0.51 * _extent(low.values[0], high.values[0]) + max(*low.residuals, *high.residuals)
     samples = np.empty((probes, count))
     for sample in samples:
         sample[:] = chebyshev_moments(operator, rng.standard_normal(operator.size), center, radius, count)

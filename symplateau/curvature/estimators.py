@@ -16,7 +16,13 @@ MAX_PROBES = 10**7
 
 @dataclass(frozen=True)
 class EigenvalueMoments:
-    """The mean and the population variance of the eigenvalues, and their sum."""
+    """The mean and the population variance of the eigenvalues, and their sum.
+
+    Attributes
+    ----------
+    mean, variance, trace : Estimate
+        Each with its standard error.
+    """
 
     mean: Estimate
     variance: Estimate
@@ -35,11 +41,28 @@ def sample_mean(samples: Array) -> Estimate:
 
 
 def girard(operator: Any, probes: int = 200, *, seed: int = 0) -> EigenvalueMoments:
-    """Unbiased estimates of the mean and variance of the eigenvalues (Møller 1993, Lemma 8).
+    """Unbiased estimates of the mean and variance of the eigenvalues.
 
     For a standard normal x of length N, τ = x·Ax / x·x has the eigenvalues' mean, and their variance
     times 2/(N + 2).
 
+    Parameters
+    ----------
+    operator : symmetric matrix, sparse matrix or LinearOperator
+    probes : int
+        The number of random vectors, each of which costs a product.
+    seed : int
+
+    Returns
+    -------
+    EigenvalueMoments
+
+    References
+    ----------
+    M. Møller, Efficient Training of Feed-Forward Neural Networks (1993), Lemma 8.
+
+    Examples
+    --------
     >>> girard(3 * np.eye(5)).mean.value.round(6)
     np.float64(3.0)
     """
@@ -53,7 +76,20 @@ def girard(operator: Any, probes: int = 200, *, seed: int = 0) -> EigenvalueMome
 
 
 def estimate_diagonal(operator: Any, probes: int = 100, *, seed: int = 0) -> Estimate:
-    """The diagonal, as the mean of z * Az over random vectors z of ±1, with standard errors."""
+    """The diagonal, as the mean of z * Az over random vectors z of ±1.
+
+    Parameters
+    ----------
+    operator : symmetric matrix, sparse matrix or LinearOperator
+    probes : int
+        The number of random vectors, each of which costs a product.
+    seed : int
+
+    Returns
+    -------
+    Estimate
+        With the standard error of each entry.
+    """
     probes = probe_count(probes)
     first: Any = None
     total = squares = 0.0
@@ -67,7 +103,20 @@ def estimate_diagonal(operator: Any, probes: int = 100, *, seed: int = 0) -> Est
 
 
 def estimate_trace(operator: Any, probes: int = 100, *, seed: int = 0) -> Estimate:
-    """The trace, as the mean of z·Az over random vectors z of ±1, with its standard error."""
+    """The trace, as the mean of z·Az over random vectors z of ±1.
+
+    Parameters
+    ----------
+    operator : symmetric matrix, sparse matrix or LinearOperator
+    probes : int
+        The number of random vectors, each of which costs a product.
+    seed : int
+
+    Returns
+    -------
+    Estimate
+        With its standard error.
+    """
     blocks = _sign_samples(as_operator(operator), probe_count(probes), seed)
     return sample_mean(np.concatenate([samples.sum(axis=1) for samples in blocks]))
 

@@ -12,12 +12,23 @@ from symplateau.validation import EPS, Array, integer, positive, real_array
 
 _ASYMMETRY = 1e-5  # relative; above the noise of float32 entries and of finite-difference products
 _BLOCK_ENTRIES = 2**20
+_scaled_norm = linalg.blas.dnrm2
 
 
 class SymmetricOperator(LinearOperator):
     """A SciPy `LinearOperator` from `multiply`, which maps a (size,) or (size, k) array to its image.
 
-    `products` counts the vectors multiplied so far, and `rounding` is their relative precision.
+    Parameters
+    ----------
+    size : int
+    multiply : callable
+    rounding : float
+        The relative precision of a product.
+
+    Attributes
+    ----------
+    products : int
+        The vectors multiplied so far.
     """
 
     def __init__(self, size: int, multiply: Callable[[Array], Array], rounding: float = EPS) -> None:
@@ -51,6 +62,33 @@ class SymmetricOperator(LinearOperator):
 
     _transpose = _adjoint
 
+    def restricted(self, indices: Any, scales: Any = 1.0) -> "SymmetricOperator":
+        """The block of some rows and columns, such as those of the parameters that are not frozen.
+
+        Parameters
+        ----------
+        indices : array_like of int or bool
+        scales : array_like, optional
+            One for each of those rows. With S their diagonal matrix, the result is S A S.
+
+        Returns
+        -------
+        SymmetricOperator
+        """
+        try:
+            rows = np.arange(self.size)[np.asarray(indices)]
+            scales = np.broadcast_to(real_array(scales, "scales"), len(rows))
+        except (IndexError, TypeError, ValueError) as error:
+            raise InputError(f"`indices` must select rows, and `scales` match them: {error}") from None
+        _check_square((len(np.unique(rows)), len(rows)), "the block")
+
+        def multiply(x: Array) -> Array:
+            whole = np.zeros((self.size, *x.shape[1:]))
+            whole[rows] = (scales * x.T).T
+            return (scales * (self @ whole)[rows].T).T
+
+        return SymmetricOperator(len(rows), multiply, self.rounding)
+
     def toarray(self) -> Array:
         """The dense matrix, from one product for each column."""
         matrix = self @ np.eye(self.size)
@@ -81,26 +119,49 @@ def as_operator(value: Any, name: str = "operator") -> SymmetricOperator:
         return SymmetricOperator(len(matrix), matrix.__matmul__)
     _check_square(value.shape, name)
     foreign = value.tocsr() if sparse.issparse(value) else aslinearoperator(value)
-    x, y = np.random.default_rng(0).standard_normal((2, value.shape[0]))
-    operator = SymmetricOperator(len(x), lambda x: _foreign_product(foreign, x), _rounding(foreign, x, name))
-    image_x, image_y = operator @ x, operator @ y
-    _check_symmetric(abs(y @ image_x - x @ image_y), norm(image_x) + norm(image_y), name)
-    operator.products = 0
+    products = _ForeignProducts(foreign, name)
+    operator = SymmetricOperator(value.shape[0], products, products.rounding)
+    operator.products = 1
     return operator
+
+
+class _ForeignProducts:
+    """Another library's operator. One product shows its precision, and with the next, its symmetry."""
+
+    def __init__(self, operator: Any, name: str) -> None:
+        self.operator, self.name, self.is_checked = operator, name, False
+        self.probe = np.random.default_rng([0, 1]).standard_normal(operator.shape[0])
+        try:
+            image = operator @ self.probe
+        except ValueError as error:
+            raise InputError(
+                f"`{name}` cannot multiply a vector of shape {self.probe.shape}: {error}"
+            ) from error
+        if image.dtype.kind == "c":
+            raise InputError(f"`{name}` must be real, but its products have the dtype {image.dtype}.")
+        # Not `operator.dtype`: a float32 matrix that is given float64 vectors computes in float64.
+        self.rounding = float(np.finfo(image.dtype).eps) if image.dtype.kind == "f" else EPS
+        self.image = np.array(image, dtype=float)
+
+    def __call__(self, x: Array) -> Array:
+        if x.ndim == 2 and isinstance(self.operator, LinearOperator):
+            # SciPy would pass (size, 1) columns, which a user's `matvec` often broadcasts wrongly.
+            image = np.column_stack([np.array(self.operator @ column, dtype=float) for column in x.T])
+        else:
+            image = np.array(self.operator @ x, dtype=float)
+        if not self.is_checked and x.any():
+            mixture = np.random.default_rng(0).standard_normal(x.size // len(x))
+            y, image_y = (columns.reshape(len(x), -1) @ mixture for columns in (x, image))
+            stretch = norm(self.probe) / norm(y)
+            asymmetry = stretch * abs(y @ self.image - self.probe @ image_y)
+            _check_symmetric(asymmetry, norm(self.image) + stretch * norm(image_y), self.name)
+            self.is_checked = True
+        return image
 
 
 def norm(x: Array) -> float:
     """The length of a vector, without overflow or underflow of its squares."""
-    return float(linalg.norm(x, check_finite=False))
-
-
-def power_iteration(multiply: Callable[[Array], Array], start: Array) -> Iterator[tuple[Array, Array]]:
-    """Each unit iterate e of the power method, e ← Ae/|Ae|, with its image Ae. A null vector stays."""
-    vector = start / norm(start)
-    while True:
-        image = multiply(vector)
-        yield vector, image
-        vector = image / length if (length := norm(image)) else vector
+    return float(_scaled_norm(x))
 
 
 def generator(seed: int) -> np.random.Generator:
@@ -116,24 +177,6 @@ def block_widths(size: int, count: int) -> Iterator[int]:
 def resolvable(tolerance: float | None, default: float, operator: SymmetricOperator) -> float:
     """The given tolerance, or else the default if the operator's products are precise enough for it."""
     return max(default, 100 * operator.rounding) if tolerance is None else positive(tolerance, "tolerance")
-
-
-def _rounding(operator: Any, x: Array, name: str) -> float:
-    """Judged by a product, as a float32 matrix that is given float64 vectors computes in float64."""
-    try:
-        image = operator @ x
-    except ValueError as error:
-        raise InputError(f"`{name}` cannot multiply a vector of shape {x.shape}: {error}") from error
-    if image.dtype.kind == "c":
-        raise InputError(f"`{name}` must be real, but its products have the dtype {image.dtype}.")
-    return float(np.finfo(image.dtype).eps) if image.dtype.kind == "f" else EPS
-
-
-def _foreign_product(operator: Any, x: Array) -> Array:
-    if x.ndim == 2 and isinstance(operator, LinearOperator):
-        # SciPy would pass (size, 1) columns, which a user's `matvec` often broadcasts wrongly.
-        return np.column_stack([_foreign_product(operator, column) for column in x.T])
-    return np.array(operator @ x, dtype=float)
 
 
 def _check_square(shape: tuple[int, ...], name: str) -> None:

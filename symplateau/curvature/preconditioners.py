@@ -102,9 +102,15 @@ class Averaging(Preconditioner):
 
 
 class Jacobi(Averaging):
-    """s_i = (|H_ii| + `damping` max|H_jj|)^(-1/2), refreshed every `interval` updates.
+    """A = diag(s), with s_i = (|H_ii| + `damping` max|H_jj|)^(-1/2).
 
-    In online learning each minibatch enters the diagonal with the weight `memory`.
+    Parameters
+    ----------
+    damping : float
+    interval : int
+        The weight updates between looks at the diagonal.
+    memory : float
+        The weight of each minibatch in the averaged diagonal of online learning.
     """
 
     def __init__(self, damping: float = 1e-6, interval: int = 20, memory: float = 0.05) -> None:

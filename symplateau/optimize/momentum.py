@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symplateau.curvature.operators import norm, power_iteration
+from symplateau.curvature.operators import norm
+from symplateau.curvature.power import power_iteration
 from symplateau.curvature.preconditioners import Curvature, Preconditioner
 from symplateau.optimize.metered import Metered, Point
 from symplateau.validation import Array

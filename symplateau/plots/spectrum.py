@@ -10,7 +10,21 @@ _DECADES = 7  # a Gaussian's tails would stretch a logarithmic axis without end
 
 
 def spectrum(density: SpectralDensity, ax: Any = None, *, log: bool = True, label: str | None = None) -> Any:
-    """Draw the result of `spectral_density` with a band of two standard errors, and return the axes."""
+    """Draw the result of `spectral_density` with a band of two standard errors.
+
+    Parameters
+    ----------
+    density : SpectralDensity
+    ax : matplotlib.axes.Axes, optional
+        Axes to draw on; by default those of a new figure.
+    log : bool
+        Whether the density's axis is logarithmic.
+    label : str, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     validation.instance(density, SpectralDensity, "density")
     if ax is None:
         _, ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, eigsh
 
 import symplateau as spl
 from symplateau import curvature
-from symplateau.curvature import density, eigenpairs, estimators, lanczos
+from symplateau.curvature import density, eigenpairs, estimators, lanczos, power
 
 
 def with_spectrum(values, seed=0):
@@ -69,7 +69,7 @@ def test_dominant_pair_of_opposite_signs():
 
 
 def test_a_run_longer_than_its_stored_basis(monkeypatch):
-    monkeypatch.setattr(lanczos, "_STORED_ENTRIES", 40 * 6000)
+    monkeypatch.setattr(lanczos, "_STORED_BYTES", 0)
     assert_ends(np.r_[-1e-4, np.linspace(0, 1, 5997), 30, 40] / 40)
 
 
@@ -189,7 +189,7 @@ def test_chebyshev_moments_are_exact_for_one_probe():
     np.testing.assert_allclose(density.chebyshev_moments(np.diag(values), probe, 3, 2, 7), exact)
 
 
-@pytest.mark.parametrize("module", [density, eigenpairs, estimators])
+@pytest.mark.parametrize("module", [density, eigenpairs, estimators, power])
 def test_docstring_examples(module):
     result = doctest.testmod(module)
     assert result.attempted and not result.failed
@@ -212,3 +212,19 @@ def test_a_sparse_matrix_of_one_entry():
 def test_an_operator_with_bad_products_is_refused(matvec, message):
     with pytest.raises(spl.InputError, match=message):
         spl.girard(LinearOperator((3, 3), matvec, dtype=float))
+
+
+def test_power_method_does_not_take_a_crowd_for_the_largest():
+    values = np.float32(np.r_[np.ones(400_000), 1.002])
+    operator = LinearOperator((len(values),) * 2, lambda x: values * np.float32(x), dtype=np.float32)
+    with pytest.raises(spl.ConvergenceError, match="too close"):
+        spl.power_method(operator)
+
+
+def test_a_restricted_operator_is_the_scaled_block():
+    matrix, rows, scales = random_symmetric(6), [0, 2, 5], np.array([1, 10, 0.1])
+    block = curvature.as_operator(matrix).restricted(rows, scales)
+    np.testing.assert_allclose(block.toarray(), matrix[np.ix_(rows, rows)] * np.outer(scales, scales))
+    for bad in ([7], [], [1, 1], [0.5], 3):
+        with pytest.raises(spl.InputError):
+            curvature.as_operator(matrix).restricted(bad)
