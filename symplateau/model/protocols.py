@@ -60,6 +60,14 @@ class Moments(NamedTuple):
     M: Estimate
 
 
+class InputLayer(NamedTuple):
+    """The weights that multiply the data's own inputs, so that a minimizer can undo their offsets."""
+
+    indices: Array  # in θ, (units, p), led by each unit's bias if there is one
+    inputs: Array  # (samples, p), or (samples, p - 1) if there is a bias
+    weights: Array  # each sample's share of all the data
+
+
 @runtime_checkable
 class UnitLayer(Protocol):
     """Units φ(w·x) whose outputs enter the rest of the model only through a linear map."""
@@ -124,6 +132,11 @@ class Objective(Protocol):
     def layers(self) -> Sequence[UnitLayer]:
         """The layers of units that can be examined, from the input on."""
         return ()
+
+    @property
+    def input_layer(self) -> InputLayer | None:
+        """The first layer with its inputs, or None if these are not known."""
+        return None
 
     @property
     def free(self) -> Array:
