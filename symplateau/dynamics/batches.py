@@ -6,7 +6,7 @@ draws are the same for any number of threads, any length of chunk, and either ba
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,12 +39,14 @@ class Sampler:
         """Groups of starts begin at multiples of this."""
         return _SHARING if self.batch_size < SMALL_BATCH else 1
 
-    def streams(self, starts: range) -> list[tuple[np.random.Generator, int]]:
+    def streams(
+        self, starts: range, kind: Any = np.random.Generator
+    ) -> list[tuple[np.random.Generator, int]]:
         """The generators of these starts, each with the number of starts that it serves."""
         firsts = [0] if self.common else starts[:: self.sharing]
         return [
             (
-                np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(first,))),
+                kind(np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=(first,)))),
                 1 if self.common else min(self.sharing, starts.stop - first),
             )
             for first in firsts

@@ -1,8 +1,10 @@
 """Steps of gradient descent in a loop that is compiled for one network, and kept on disk."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from symplateau.dynamics.stepper import Chunk, Stepper, is_quadrature
 from symplateau.model import Data
 from symplateau.model.fused import calls
 from symplateau.model.fused.plan import Plan, compile_job
+from symplateau.simd import jit
 from symplateau.validation import Array
 
 _FEW_PARAMETERS = 48  # up to here, long vectors of all parameters fit in the first cache
@@ -33,11 +36,31 @@ _SIGNATURE = {
 }
 
 
+@cache
+def _normals() -> Callable[..., None]:
+    signature = {"out": "real 1", "next_bits": "whole", "state": "whole"}
+    return jit.compiled(
+        "normals", signature, lambda given: import_module("symplateau.simd.ziggurat").fill(given)
+    )
+
+
+class QuickGenerator(np.random.Generator):
+    """NumPy's normal numbers, to rounding, from compiled code: most of the cost of online learning."""
+
+    def standard_normal(self, size: Any) -> Array:  # type: ignore[override]
+        out, source = np.empty(size), self.bit_generator.ctypes
+        _normals()(
+            out.reshape(-1), ctypes.cast(source.next_uint64, ctypes.c_void_p).value, source.state_address
+        )
+        return out
+
+
 @dataclass(frozen=True)
 class CompiledStepper(Stepper):
     """Many steps in one call, which releases the interpreter's lock."""
 
     name = "numba"
+    generator = QuickGenerator
     threaded = True
     work_per_chunk = 1e8
 
@@ -106,6 +129,7 @@ class SharedStepper(Stepper):
     threads: int
 
     name = "numba"
+    generator = QuickGenerator
     threaded = True
     work_per_chunk = 1e8
     group_size = 1

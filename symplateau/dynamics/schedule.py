@@ -34,7 +34,7 @@ class Schedule:
         """Fill in the records (starts, records, parameters), whose first holds the starts."""
         theta = records[:, 0].copy()
         if self.sampler is not None:
-            streams = self.sampler.streams(starts)
+            streams = self.sampler.streams(starts, self.stepper.generator)
             numbers = (
                 len(starts) * self.sampler.batch_size * (1 + self.stepper.problem.network.sizes[0] // 16)
             )

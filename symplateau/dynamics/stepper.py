@@ -40,6 +40,7 @@ class Stepper:
     random: bool  # whether each step draws its samples
 
     name = "numpy"
+    generator = np.random.Generator
     threaded = False  # BLAS has threads of its own, and the rest holds the interpreter's lock
     work_per_chunk = 2e7  # parameters × samples between two looks at Ctrl-C
 

@@ -4,7 +4,7 @@ Ordinary Python that computes with `Lanes` runs once, at compile time, and leave
 That does not depend on an auto-vectorizer, and needs none of the fast-math flags that lose NaN.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -103,7 +103,13 @@ class Lanes:
 
     def view(self, kind: Any) -> "Lanes":
         """The same bits as REAL or WHOLE."""
-        return Lanes(builder.get().bitcast(self.value, ir.VectorType(kind, self.width)))
+        return Lanes(
+            builder.get().bitcast(self.value, ir.VectorType(kind, self.width) if self.width else kind)
+        )
+
+    def to_real(self) -> "Lanes":
+        """A whole scalar as a float."""
+        return Lanes(builder.get().sitofp(self.value, REAL))
 
     def call(self, name: str, *others: Any) -> "Lanes":
         """One of LLVM's own functions, such as sqrt or fma."""
@@ -116,6 +122,12 @@ def call(name: str, arguments: list[Any], result: Any = None) -> Any:
     module = builder.get().module
     signature = ir.FunctionType(result or arguments[0].type, [argument.type for argument in arguments])
     return builder.get().call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
+
+
+def call_at(address: Lanes, argument: Lanes) -> Lanes:
+    """Call a C function from an address to a 64-bit integer, by its own address."""
+    function = builder.get().inttoptr(address.value, ir.FunctionType(WHOLE, [WHOLE]).as_pointer())
+    return Lanes(builder.get().call(function, [argument.value]))
 
 
 def whole(number: Any) -> Lanes:
@@ -160,16 +172,23 @@ def repeat(count: Any, unroll: int = 0) -> Iterator[Any]:
     if isinstance(count, int) and count <= unroll:
         yield from range(count)
         return
+    with builder.get().goto_entry_block():
+        counter = builder.get().alloca(WHOLE)
+    builder.get().store(WHOLE(0), counter)
+    for _ in repeat_while(lambda: Lanes(builder.get().load(counter)) < count):
+        yield (index := Lanes(builder.get().load(counter)))
+        builder.get().store((index + 1).value, counter)
+
+
+def repeat_while(condition: Callable[[], Lanes]) -> Iterator[None]:
+    """A `while` loop in the compiled code."""
     llvm = builder.get()
-    before, (test, body, after) = llvm.block, (llvm.append_basic_block() for _ in range(3))
+    test, body, after = (llvm.append_basic_block() for _ in range(3))
     llvm.branch(test)
     llvm.position_at_end(test)
-    index = llvm.phi(WHOLE)
-    index.add_incoming(WHOLE(0), before)
-    llvm.cbranch((Lanes(index) < count).value, body, after)
+    llvm.cbranch(condition().value, body, after)
     llvm.position_at_end(body)
-    yield Lanes(index)
-    index.add_incoming((Lanes(index) + 1).value, llvm.block)
+    yield
     llvm.branch(test)
     llvm.position_at_end(after)
 

@@ -1,6 +1,6 @@
 """The memory of a traced function: its arguments, its stack and its workspace."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -31,6 +31,14 @@ class Memory:
             pointer = builder.get().alloca(ir.ArrayType(item, count))
         pointer.align = 8 * _LINE
         return Memory(builder.get().bitcast(pointer, kind.as_pointer()), kind, width)
+
+    @staticmethod
+    def of(numbers: Sequence[Any]) -> "Memory":
+        """A table of constants."""
+        module, kind = builder.get().module, ir.ArrayType(REAL, len(numbers))
+        table = ir.GlobalVariable(module, kind, module.get_unique_name("table"))
+        table.initializer, table.global_constant = kind([float(number) for number in numbers]), True
+        return Memory(builder.get().bitcast(table, REAL.as_pointer()))
 
     @staticmethod
     def allocate(count: int, width: int = 0) -> "Memory":

@@ -9,6 +9,7 @@ import pytest
 import sympy as sp
 
 import symplateau as spl
+from symplateau.dynamics.compiled import QuickGenerator
 from symplateau.model.fused import calls, plan
 from symplateau.simd import jit
 
@@ -120,3 +121,9 @@ def test_cached_code_needs_neither_sympy_nor_numba():
         spl.Problem(spl.Network([1, 1, 1]), spl.Data([1, 2], [3, 4])), [1, 2, 3, 4], 1, backend="numba"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_compiled_normal_numbers_are_numpy_s():
+    ours, numpy = QuickGenerator(np.random.PCG64(3)), np.random.default_rng(3)
+    for shape in [(7, 3), 500_000, 1]:
+        np.testing.assert_allclose(ours.standard_normal(shape), numpy.standard_normal(shape), rtol=1e-13)
