@@ -1,1 +1,1 @@
-"""Descent, online learning, the flow, and minimizers."""
+"""Descent, online learning, and the flow."""

@@ -1,32 +1,23 @@
 """The gradient flow (1.5) in any metric, and the flow of a reduced system or of a plain field."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from symplateau import validation
 from symplateau.dynamics.events import Event
+from symplateau.dynamics.fields import Field, checked_metric, gradient_field
 from symplateau.dynamics.integrator import Trajectory, integrate
 from symplateau.dynamics.runs import Flow, empty_records, ensemble
 from symplateau.errors import InputError
-from symplateau.model import Problem
+from symplateau.model.protocols import Objective
 from symplateau.progress import progress_bar
 from symplateau.validation import Array
 
 _SMOOTH_RTOL, _KINKED_RTOL = 1e-10, 1e-5  # a solver needs many short steps to cross each kink
 _NATURAL_RTOL = 1e-6  # the solve leaves an error of about 1e-16 / damping in the rate
 _FLOOR = 1e-3  # of the start's size: smaller components are held to an absolute tolerance
-
-
-@dataclass(frozen=True)
-class _Field:
-    rate: Callable[[Array], Array]
-    jacobian: Callable[[Array], Array] | None = None
-    smooth: bool = True
-    rtol: float = _SMOOTH_RTOL
-    layers: tuple[slice, ...] = ()  # parts of the state with scales of their own
 
 
 def flow(
@@ -46,7 +37,7 @@ def flow(
 
     Parameters
     ----------
-    problem : Problem, CenterManifold or function
+    problem : Problem, imported model, CenterManifold or function
         Of a manifold, the reduced system is integrated. A function maps a state to its rate.
     starts : array (starts, parameters) or (parameters,)
     time : float or array
@@ -76,16 +67,17 @@ def flow(
     ----------
     S. Amari, Natural gradient works efficiently in learning, Neural Computation 10 (1998).
     """
-    owner = problem if isinstance(problem, Problem) else None
-    if owner is None and metric is not None:
-        raise InputError("`metric` needs a Problem. For any other field, multiply its rate yourself.")
-    field = _gradient_field(owner, metric, damping) if owner else _plain_field(problem)
+    owner = problem if isinstance(problem, Objective) else None
+    rate: Any = None if owner else _plain_rate(problem, metric)
+    metric = checked_metric(owner, metric) if owner else None
+    smooth, damping = owner.smooth if owner else True, validation.positive(damping, "damping")
     starts = ensemble(starts, owner.size if owner else None)
     times = _times(time, records, starts)
     events = [] if events is None else list(events) if isinstance(events, list | tuple) else [events]
     if not all(map(callable, events)):
         raise InputError("`events` must be a function of (time, state), or a list of them.")
-    rtol = field.rtol if rtol is None else validation.real(rtol, "rtol")
+    usual = _KINKED_RTOL if not smooth else _NATURAL_RTOL if isinstance(metric, str) else _SMOOTH_RTOL
+    rtol = usual if rtol is None else validation.real(rtol, "rtol")
     if not 1e-13 <= rtol <= 1e-2:
         raise InputError(f"`rtol` must lie between 1e-13 and 1e-2, not {rtol:g}.")
     budget = validation.integer(max_evaluations, "max_evaluations")
@@ -93,64 +85,32 @@ def flow(
     outcomes = []
     with progress_bar(len(starts), "flow", progress) as bar:
         for start, out in zip(starts, theta, strict=True):
-            path = _follow(field, start, times, events, rtol, budget)
+            field = gradient_field(owner, start, metric, damping) if owner else Field(start, rate)
+            path = _follow(field, times, events, rtol=rtol, smooth=smooth, max_evaluations=budget)
             out[: len(path.times)] = path.states
             out[len(path.times) :] = np.nan if path.diverged else path.end_state
+            out[times == 0] = start  # this and the next undo the rounding of a lift or of a linear solve
+            if owner and owner.frozen.any():
+                np.copyto(out, start, where=owner.frozen & ~np.isnan(out))
             outcomes.append((path.end_time, path.event_times, path.event_states))
             bar.update()
     ends, event_times, event_states = map(list, zip(*outcomes, strict=True))
     return Flow(theta, times, owner, np.array(ends), event_times, event_states)
 
 
-def _plain_field(given: Any) -> _Field:
+def _plain_rate(given: Any, metric: Any) -> Any:
+    if metric is not None:
+        raise InputError("`metric` needs a Problem. For any other field, multiply its rate yourself.")
     if hasattr(given, "reduced_field"):
         if getattr(given, "discrete", False):
             raise InputError("This is the manifold of a map, which has no flow; iterate its `reduced_field`.")
-        return _Field(given.reduced_field)
+        return given.reduced_field
     if callable(given):
-        return _Field(given)
+        return given
     raise InputError(
         f"`problem` must be a Problem, a CenterManifold or a function from a state to its rate, not a "
         f"{type(given).__name__}."
     )
-
-
-def _gradient_field(problem: Problem, metric: Any, damping: float) -> _Field:
-    smooth, layers = problem.smooth, problem.network.slices
-    if isinstance(metric, str):
-        validation.choice(metric, ["natural"], "metric")
-        natural = _natural_rate(problem, validation.positive(damping, "damping"))
-        return _Field(natural, None, smooth, _NATURAL_RTOL if smooth else _KINKED_RTOL, layers)
-    rates = validation.real_array(1 if metric is None else metric, "metric")
-    if rates.shape not in ((), (problem.size,)) or rates.min() < 0:
-        raise InputError(f'`metric` must be "natural", one non-negative rate, or {problem.size} of them.')
-    factors = -rates * np.ones(problem.size)
-
-    def rate(theta: Array) -> Array:
-        return factors * problem.gradient(theta)
-
-    def jacobian(theta: Array) -> Array:
-        return factors[:, None] * problem.hessian(theta)
-
-    dense = smooth and problem.size <= validation.MAX_DENSE
-    return _Field(rate, jacobian if dense else None, smooth, _SMOOTH_RTOL if smooth else _KINKED_RTOL, layers)
-
-
-def _natural_rate(problem: Problem, damping: float) -> Callable[[Array], Array]:
-    validation.within_limit(
-        problem.size, validation.MAX_DENSE, "rows in a dense matrix", "Give a rate for each parameter."
-    )
-
-    def rate(theta: Array) -> Array:
-        matrix, result = problem.gauss_newton_operator(theta, compiled=False).toarray(), np.zeros(len(theta))
-        sizes = np.sqrt(np.abs(matrix.diagonal()))
-        felt = sizes > 0  # any other parameter is frozen or without effect, and has no gradient
-        scaled = matrix[np.ix_(felt, felt)] / np.outer(sizes[felt], sizes[felt])
-        scaled[np.diag_indices(len(scaled))] += damping
-        result[felt] = -np.linalg.solve(scaled, problem.gradient(theta)[felt] / sizes[felt]) / sizes[felt]
-        return result
-
-    return rate
 
 
 def _times(time: Any, records: int, starts: Array) -> Array:
@@ -165,9 +125,8 @@ def _times(time: Any, records: int, starts: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _follow(
-    field: _Field, start: Array, times: Array, events: list[Event], rtol: float, budget: int
-) -> Trajectory:
+def _follow(field: Field, times: Array, events: list[Event], rtol: float, **options: Any) -> Trajectory:
+    start, lift = field.start, field.lift
     rate = validation.vector(field.rate(start), len(start), "the rate at the start")
     size = np.abs(start).max()
     if not size:  # a start at zero has no scale, so take the length of a stable step
@@ -176,7 +135,20 @@ def _follow(
     sizes = np.full(len(start), float(size))
     for layer in field.layers:
         sizes[layer] = max(np.abs(start[layer]).max(), 1e-6 * size)
-    return integrate(
-        field.rate, start, times[-1], rtol=rtol, atol=rtol * _FLOOR * sizes, times=times, events=events,
-        jacobian=field.jacobian, smooth=field.smooth, max_evaluations=budget,
+    path = integrate(
+        field.rate, start, times[-1], rtol=rtol, atol=rtol * _FLOOR * sizes, times=times,
+        events=[_lifted(event, lift) for event in events] if lift else events,
+        jacobian=field.jacobian, **options,
     )  # fmt: skip
+    if lift is None:
+        return path
+    found = [lift(states) for states in path.event_states]
+    return replace(path, states=lift(path.states), end_state=lift(path.end_state), event_states=found)
+
+
+def _lifted(event: Event, lift: Any) -> Event:
+    def lifted(time: float, state: Array) -> float:
+        return event(time, lift(state))
+
+    vars(lifted).update({name: getattr(event, name, 0) for name in ("terminal", "direction")})
+    return lifted

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symplateau.dynamics.batches import Sampler
+from symplateau.dynamics.fields import MOVED
 from symplateau.dynamics.integrator import bounds
 from symplateau.dynamics.stepper import Chunk, Stepper, is_quadrature
 from symplateau.errors import LimitError
@@ -18,7 +19,6 @@ _DRAWN_NUMBERS = 65_536  # at a time, so that they stay in the cache
 _STEP_OVERHEAD = 2e-3  # of a chunk: what one step of NumPy costs however small it is
 _FIRST_LEG, _LONGEST_LEG = 16, 2048  # steps between two checks of a quadrature
 _GROWTH = 4  # of the weights in one leg, or of the nodes in all, that may be the start of a divergence
-_MOVED = 0.02  # a change of a weight, relative to it, that a quadrature's margin covers
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,6 @@ class Schedule:
         else:
             self._on_quadrature(theta, records)
         records[:, -1] = theta
-        _mark_diverged(records)
 
     @cached_property
     def _prepared(self) -> Any:
@@ -73,7 +72,7 @@ class Schedule:
             while pending:
                 theta[pending] = before[pending]
                 self._leg(theta, records, {i: nodes[i] for i in pending}, first, last)
-                moved = (np.abs(theta - checked) > _MOVED * np.abs(checked)).any(axis=1)
+                moved = (np.abs(theta - checked) > MOVED * np.abs(checked)).any(axis=1)
                 moved &= np.abs(theta).max(axis=1) < bounds(records[:, 0])
                 checked[moved] = theta[moved]
                 pending = [i for i in pending if moved[i] and self._refine(nodes, i, theta, before)]
@@ -120,12 +119,3 @@ class Schedule:
             for chunk in self._chunks(first - shift, last - shift, len(indices), len(data)):
                 self.stepper.full(part, prepared, chunk, notes)
             theta[indices], records[indices, taken] = part, notes[:, 1:]
-
-
-def _mark_diverged(records: Array) -> None:
-    """Set each run to NaN from its first record that is out of bounds."""
-    limits = bounds(records[:, 0])
-    sizes = np.maximum(records.max(axis=(1, 2)), -records.min(axis=(1, 2)))
-    for index in np.flatnonzero(~(sizes < limits)):
-        within = (np.abs(records[index]) < limits[index]).all(axis=1)
-        records[index, within.argmin() :] = np.nan

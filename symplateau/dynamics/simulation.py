@@ -10,11 +10,13 @@ import numpy as np
 from symplateau import validation
 from symplateau.dynamics.batches import Sampler
 from symplateau.dynamics.compiled import compiled_stepper
-from symplateau.dynamics.runs import Descent, empty_records, ensemble
+from symplateau.dynamics.objectives import descend
+from symplateau.dynamics.runs import Descent, empty_records, ensemble, mark_diverged
 from symplateau.dynamics.schedule import Schedule
-from symplateau.dynamics.stepper import Stepper
-from symplateau.errors import MissingExtraError
+from symplateau.dynamics.stepper import Stepper, is_summed
+from symplateau.errors import InputError, MissingExtraError
 from symplateau.model import Problem
+from symplateau.model.protocols import Objective
 from symplateau.progress import progress_bar
 from symplateau.simd.jit import UncompilableError
 from symplateau.simd.threads import cores
@@ -26,7 +28,7 @@ _WORTH_COMPILING = 1e7  # in the same unit: some tens of milliseconds
 
 
 def simulate(
-    problem: Problem,
+    problem: Objective,
     starts: Any,
     steps: int = 20_000,
     learning_rate: float = 0.05,
@@ -41,33 +43,63 @@ def simulate(
 ) -> Descent:
     """Descend from each row of `starts`, and record step 0, every `record_every`-th step and the last.
 
-    With no `batch_size` a step uses all the data. Otherwise it draws that many samples, independently
-    and by their weights, and fresh ones from Gaussian data; 1 is online learning. With `common_inputs`
-    all starts see the same samples. The result does not depend on `threads`.
+    Parameters
+    ----------
+    problem : Problem or imported model
+        Its frozen parameters stay where they start.
+    starts : array (starts, parameters) or (parameters,)
+    steps : int
+    learning_rate : float
+    batch_size : int, optional
+        By default a step uses all the data. Otherwise it draws this many samples, independently and by
+        their weights, and fresh ones from a distribution; 1 is online learning.
+    seed : int
+    record_every : int
+    common_inputs : bool
+        Whether all starts see the same samples.
+    backend : {"auto", "numba", "numpy"}
+        "numba" is the compiled loop of the extra `fast`, which "auto" takes unless the job is tiny.
+    threads : int, optional
+        By default one for each core. The result does not depend on it.
+    progress : bool
+        Whether a long run shows a bar.
 
-    `backend` is "numba", "numpy" or "auto", which compiles if Numba is installed and the job is not tiny.
+    Returns
+    -------
+    Descent
     """
-    problem = validation.instance(problem, Problem, "problem")
+    if not isinstance(problem, Problem | Objective):
+        raise InputError(f"`problem` must be a Problem, not a {type(problem).__name__}.")
     starts = ensemble(starts, problem.size)
     steps = validation.integer(steps, "steps", least=0, most=2**53)
     learning_rate = validation.positive(learning_rate, "learning_rate")
     every = min(validation.integer(record_every, "record_every"), max(steps, 1))
     backend = validation.choice(backend, ("auto", "numba", "numpy"), "backend")
     threads = cores() if threads is None else validation.integer(threads, "threads")
-    sampler = _sampler(problem, batch_size, seed, common_inputs)
+    batch_size = None if batch_size is None else validation.integer(batch_size, "batch_size")
+    seed = validation.integer(seed, "seed", least=0)
+    common = validation.choice(common_inputs, (False, True), "common_inputs")
     records = empty_records(starts, -(-steps // every) + 1, "Raise `record_every`.")
     records[:, 0] = starts
-
-    samples = sampler.batch_size if sampler else len(problem.data)
-    plain = Stepper(problem, learning_rate, samples, len(starts), steps, bool(sampler))
-    with (
-        ThreadPoolExecutor(threads, "simulate") as pool,
-        progress_bar(len(starts) * steps, "simulate", progress) as bar,
-    ):
-        stepper = _fastest(plain, backend, threads)
-        _run(stepper, sampler, every, records, pool, bar)
     recorded = np.minimum(every * np.arange(records.shape[1]), steps)
-    run = Descent(records, learning_rate * recorded, problem, recorded, stepper.name)
+
+    with progress_bar(len(starts) * steps, "simulate", progress) as bar:
+        if isinstance(problem, Problem) and (batch_size or is_summed(problem)):
+            sampler = _sampler(problem, batch_size, seed, common) if batch_size else None
+            job = (learning_rate, batch_size or len(problem.data), len(starts), steps, bool(sampler))
+            stepper = _fastest(Stepper(problem, *job), backend, threads)
+            with ThreadPoolExecutor(threads, "simulate") as pool:
+                _run(stepper, sampler, every, records, pool, bar)
+            backend = stepper.name
+        elif backend == "numba":
+            raise InputError('The compiled loop needs samples of a Network. Use backend="auto".')
+        else:
+            for index, path in enumerate(records):
+                rng = np.random.default_rng([seed, 0 if common else index])
+                descend(problem, path, recorded, learning_rate, batch_size and (batch_size, rng), bar)
+            backend = "numpy"
+    mark_diverged(records)
+    run = Descent(records, learning_rate * recorded, problem, recorded, backend)
     if count := run.diverged.sum():
         logging.getLogger("symplateau").warning(
             "%d of %d runs diverged; see `run.diverged`. Try a lower `learning_rate`.", count, len(starts)
@@ -88,12 +120,7 @@ def _fastest(plain: Stepper, backend: str, threads: int) -> Stepper:
         return plain
 
 
-def _sampler(problem: Problem, batch_size: int | None, seed: int, common: bool) -> Sampler | None:
-    seed = validation.integer(seed, "seed", least=0)
-    common = validation.choice(common, (False, True), "common_inputs")
-    if batch_size is None:
-        return None
-    batch_size = validation.integer(batch_size, "batch_size")
+def _sampler(problem: Problem, batch_size: int, seed: int, common: bool) -> Sampler:
     numbers = batch_size * max(problem.network.sizes)
     validation.within_limit(numbers, MAX_BATCH_NUMBERS, "numbers in a layer", "Lower `batch_size`.")
     return Sampler(problem.data, batch_size, seed, common)

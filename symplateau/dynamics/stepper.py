@@ -10,9 +10,15 @@ import numpy as np
 from symplateau.dynamics.batches import Batches
 from symplateau.model import Data, Problem
 from symplateau.model.backprop import Block, backpropagate, blocks
+from symplateau.model.sums import SampleSums
 from symplateau.validation import Array
 
 GROUP_ELEMENTS = 16_384  # in the widest layer: enough to hide Python, and still in the cache
+
+
+def is_summed(objective: Any) -> bool:
+    """Whether the loss is a network's sum over samples, and neither exact nor an imported function."""
+    return isinstance(objective, Problem) and isinstance(objective.sums, SampleSums)
 
 
 def is_quadrature(data: Data) -> bool:

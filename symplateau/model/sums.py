@@ -1,7 +1,6 @@
 """The data's part of a loss, and its derivatives, as sums over weighted samples."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,12 +58,12 @@ class SampleSums:
         network = self.network
         return account(job, network.sizes, network.biases, network.activations, self.loss_function)
 
-    def compiled_sum(self, samples: Data, order: int, force: bool = False) -> CompiledSum | None:
-        """The compiled loss (order 0) or gradient on `samples`, if it can be had and is forced or pays."""
+    def compiled_sum(self, samples: Data, order: int, ahead: float = 0) -> CompiledSum | None:
+        """The compiled loss (order 0) or gradient on `samples`, if it pays with `ahead` calls to come."""
         used, function = self._compiled.get(order, (None, None))
         if used is not samples:
             spent = self.account("gradient" if order else "loss")
-            if not spent.pays(len(samples), math.inf if force else 0):
+            if not spent.pays(len(samples), ahead):
                 return None
             function = spent.attempt(
                 CompiledSum, self.network, self.loss_function, samples, self.scale, order
@@ -92,10 +91,11 @@ class SampleSums:
             gradient += self.network.pack(state.gradient())
         return float(value), gradient
 
-    def hessian(self, theta: Array, force: bool = False) -> Array:
+    def hessian(self, theta: Array, ahead: float = 0) -> Array:
+        """The dense Hessian. An infinite number of passes `ahead` has it compiled at once."""
         size, shallow = self.network.size, len(self.network.activations) == 1
         if not shallow or size <= _FEW_PRODUCTS:
-            curvature = _Curvature(self, theta, 2, math.inf if force else 0)
+            curvature = _Curvature(self, theta, 2, ahead)
             if curvature.charge(size / (8 if shallow else 1)):  # the blocks cost an eighth of the products
                 products = curvature(np.eye(size))
                 return (products + products.T) / 2
