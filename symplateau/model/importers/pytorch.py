@@ -1,86 +1,80 @@
-"""PyTorch's Sequential of Linear layers and activations."""
+"""Import any PyTorch module with its loss, and write a θ back."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from symplateau import validation
-from symplateau.errors import InputError
-from symplateau.model import Problem
-from symplateau.model.importers.torch_layers import Layers
-from symplateau.model.importers.torch_losses import as_array, objective
+from symplateau.errors import InputError, require
+from symplateau.model.protocols import Objective
 from symplateau.validation import Array
-
-_DECOUPLED = ("AdamW", "Adafactor", "Muon")
 
 
 def from_torch(
-    module: Any, X: Any, y: Any, loss: Any = "mse", *, weight_decay: float = 0.0, optimizer: Any = None
-) -> tuple[Problem, Array]:
+    module: Any, X: Any, y: Any = None, loss: Any = "mse", *, weight_decay: float = 0.0, optimizer: Any = None
+) -> tuple[Objective, Array]:
     """The objective `loss(module(X), y)` with its weight decay, and the module's weights as θ.
 
-    `loss` is a criterion of torch.nn, its function in torch.nn.functional, "mse" or "cross_entropy"; or
-    any loss of a Problem, with a Problem's scaling. Give one `weight_decay` for all weights and biases,
-    or the `optimizer` to read each parameter's from.
+    The module is evaluated as after `module.eval()`. It keeps its weights, buffers and mode.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+    X : array_like, tuple, dict or DataLoader
+        The inputs. A tuple holds several arguments of the module, and a dict holds them by name. The last
+        entry of each of a loader's batches is its targets.
+    y : array_like, optional
+        The targets; none with a DataLoader.
+    loss : callable or str
+        A criterion of torch.nn, any function of the outputs and the targets, "mse" or "cross_entropy". A
+        plain perceptron also takes the losses of a `Problem`, with a `Problem`'s scaling.
+    weight_decay : float
+        One for all weights and biases.
+    optimizer : torch.optim.Optimizer, optional
+        It gives each parameter's weight decay and says which ones learn. `diagnose` runs a copy of it.
+
+    Returns
+    -------
+    objective : Objective
+        A `Problem` for a plain perceptron, if that has the same loss and gradient. Anything else runs on
+        autograd, in the module's precision and on its device.
+    theta : ndarray
+        In float64. It holds NaN where the module does.
     """
-    layers = Layers.of(module)
-    if len({parameter.requires_grad for parameter in module.parameters()}) > 1:
-        raise InputError("Some of the module's parameters are frozen, and a Problem trains all of them.")
-    inputs = validation.real_array(as_array(X), "X")
-    flattens = layers.flattens and inputs.ndim > 2
-    inputs = validation.table(inputs.reshape(len(inputs), -1) if flattens else inputs, "X")
-    data, own_loss, scale = objective(layers, loss, inputs, y)
+    require("torch", "test")
+    from symplateau.model.importers.autograd.importing import imported
+
     penalty = validation.real(weight_decay, "weight_decay")
     if penalty < 0:
         raise InputError(f"`weight_decay` must be non-negative, not {penalty}.")
     if optimizer is not None and penalty:
         raise InputError("Give `weight_decay` or `optimizer`, not both.")
-    penalties = penalty if optimizer is None else _decays(layers, optimizer)
-    theta = validation.real_array(_gathered(layers, as_array), "the module's weights")
-    return Problem(layers.network, data, own_loss, scale=scale, penalty=penalties), theta
+    return imported(module, X, y, loss, penalty, optimizer)
 
 
 def to_torch(module: Any, theta: Any) -> Any:
-    """Write θ into the parameters of `module`, in place, and return it."""
-    layers = Layers.of(module)
-    matrices = layers.network.unpack(validation.vector(theta, layers.network.size, "theta"))
-    import torch
+    """Write θ into the parameters of a module, in place and in their own precision.
 
-    for linear, matrix in zip(layers.linears, matrices, strict=True):
-        if np.abs(matrix).max() > torch.finfo(linear.weight.dtype).max:
-            raise InputError(f"`theta` is too large for the module's {linear.weight.dtype}.")
+    Parameters
+    ----------
+    module : torch.nn.Module
+    theta : array_like
+        Laid out as `from_torch` returns it.
+
+    Returns
+    -------
+    torch.nn.Module
+        The same module.
+    """
+    torch = require("torch", "test")
+    from symplateau.model.importers.autograd.layout import Layout
+
+    layout = Layout(module)
+    theta = validation.vector(theta, layout.size, "theta")
+    for name, parameter in layout.parameters.items():
+        if np.abs(layout.slots[name].view(theta)).max() > torch.finfo(parameter.dtype).max:
+            raise InputError(f"`theta` is too large for the module's {parameter.dtype}.")
     with torch.no_grad():
-        for linear, matrix in zip(layers.linears, matrices, strict=True):
-            linear.weight.copy_(torch.from_numpy(matrix[:, -linear.in_features :].copy()))
-            if linear.bias is not None:
-                linear.bias.copy_(torch.from_numpy(matrix[:, 0].copy()))
+        for name, values in layout.tensors(theta).items():
+            layout.parameters[name].copy_(values)
     return module
-
-
-def _gathered(layers: Layers, read: Callable[[Any], Array]) -> Array:
-    """`read(parameter)` for each parameter, laid out as θ."""
-    return layers.network.pack(
-        [
-            np.column_stack([read(part) for part in (linear.bias, linear.weight) if part is not None])
-            for linear in layers.linears
-        ]
-    )
-
-
-def _decays(layers: Layers, optimizer: Any) -> Array:
-    if not hasattr(optimizer, "param_groups"):
-        raise InputError(f"`optimizer` must be one of torch.optim, not a {type(optimizer).__name__}.")
-    decays: dict[int, float] = {}
-    for group in optimizer.param_groups:
-        decay = float(group.get("weight_decay", 0))
-        decoupled = group.get("decoupled_weight_decay") or type(optimizer).__name__ in _DECOUPLED
-        if decay and decoupled:
-            raise InputError(
-                f"{type(optimizer).__name__} decays the weights apart from the gradient, so it descends no "
-                "objective. Leave `optimizer` out to diagnose the loss alone."
-            )
-        decays |= dict.fromkeys(map(id, group["params"]), decay)
-    if any(id(parameter) not in decays for linear in layers.linears for parameter in linear.parameters()):
-        raise InputError("`optimizer` does not train all of the module's parameters.")
-    return _gathered(layers, lambda parameter: np.full(tuple(parameter.shape), decays[id(parameter)]))

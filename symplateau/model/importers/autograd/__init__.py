@@ -1,0 +1,1 @@
+"""A PyTorch model as an objective. Only the modules of this folder import torch."""

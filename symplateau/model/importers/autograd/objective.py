@@ -1,0 +1,264 @@
+"""The loss of any PyTorch module, on autograd."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from symplateau.errors import AssumptionError
+from symplateau.model.importers.autograd.batches import Batch, tensors_in
+from symplateau.model.importers.autograd.convolution import FastConvolutions
+from symplateau.model.importers.autograd.criteria import REGRESSIONS, Criterion
+from symplateau.model.importers.autograd.model import Model, Tensors
+from symplateau.model.importers.autograd.trace import WEIGHTED, Trace
+from symplateau.model.importers.differentiated import Differentiated
+from symplateau.model.protocols import UnitLayer
+from symplateau.validation import Array
+
+if TYPE_CHECKING:
+    from symplateau.curvature import SymmetricOperator
+
+_KEPT_BYTES = 2**28  # of activations whose graphs an operator keeps; it recomputes the other batches
+_NEARBY = 0.05  # of a tensor's size
+Product = Callable[[list[torch.Tensor]], Sequence[Any]]  # of one batch, on the tensors that learn
+
+
+def derivative(outputs: Sequence[Any], inputs: Sequence[Any], weights: Sequence[Any], keep: bool = False) -> Any:
+    """The gradient of Σ weight · output, where None stands for 0. With `keep` it has a graph of its own."""
+    pairs = [(o, w) for o, w in zip(outputs, weights, strict=True) if o is not None and w is not None]
+    pairs = [(output, weight) for output, weight in pairs if output.requires_grad]
+    if not pairs:
+        return [None] * len(inputs)
+    used, factors = zip(*pairs, strict=True)
+    return torch.autograd.grad(used, inputs, factors, retain_graph=True, create_graph=keep, allow_unused=True)
+
+
+class TorchObjective(Differentiated):
+    """L(θ) = sign · loss(module(X), y) + Σ penalty θ²/2, in the module's precision and on its device.
+
+    `from_torch` makes it. The loss is a weighted sum over `batches`: their mean, or if `total` is a number,
+    their sum scaled to that many samples.
+    """
+
+    training: Any
+    batch_size: int  # the most samples in one batch
+    sample_bytes: float  # of one sample's activations
+
+    def __init__(self, model: Model, criterion: Criterion, batches: list[Batch], theta: Array) -> None:
+        self.model, self.layout, self.criterion, self.batches = model, model.layout, criterion, batches
+        self.size, self.eps = model.layout.size, float(torch.finfo(model.dtype).eps)
+        self.penalty, self.frozen = np.broadcast_to(0.0, self.size), np.broadcast_to(False, self.size)
+        self.learning = list(self.layout.parameters)  # the names of the tensors that are not frozen
+        self.sign, self.total = 1.0, 0
+        self.unit_layers: Callable[[TorchObjective], Sequence[UnitLayer]] = _no_layers
+        self.is_smooth, self.sample_work = False, 0.0
+        # Where the import is checked: the module's weights, or fresh ones in place of NaN.
+        self.start = theta.copy() if np.isfinite(theta).all() else self.initial(theta, 0)
+
+    def __repr__(self) -> str:
+        name, precision = type(self.model.module).__name__, self.model.dtype
+        return f"TorchObjective({name}, size={self.size}, samples={self.count}, {precision})"
+
+    def with_batches(self, batches: list[Batch]) -> "TorchObjective":
+        other = copy.copy(self)
+        other.batches = batches
+        return other
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        for cached in ("weights", "count", "layers") if name in ("batches", "sign", "total") else ():
+            vars(self).pop(cached, None)
+        super().__setattr__(name, value)
+
+    def initial(self, theta: Array, seed: int) -> Array:
+        """θ with the weights drawn again that learn, by their modules' own rule where there is one."""
+        tensors, fresh = self.leaves(np.nan_to_num(theta, posinf=0, neginf=0)), np.empty(self.size)
+
+        def reset() -> None:
+            for part in self.model.module.modules():
+                own = [*part.parameters(recurse=False)]
+                rule = getattr(part, "reset_parameters", None) or getattr(part, "_reset_parameters", None)
+                for tensor in own if rule is None else ():
+                    if tensor.ndim > 1:
+                        tensor.normal_(0, tensor[0].numel() ** -0.5)
+                if own and rule is not None:
+                    rule()
+
+        self.model.run(tensors, torch.no_grad()(reset), seed)
+        for name, tensor in tensors.items():
+            self.layout.slots[name].of(torch.from_numpy(fresh)).copy_(tensor)
+        return np.where(self.frozen, theta, fresh)
+
+    def nearby(self) -> Array:
+        """A point near `start` with nothing special about it, such as weights of 0 or an exact fit."""
+        noise = np.random.default_rng(0).standard_normal(self.size)
+        for part, values in zip(self.parts(noise), self.parts(self.start), strict=True):
+            part *= _NEARBY * (np.sqrt(np.mean(values**2)) or 1.0)
+        return self.start + noise
+
+    @functools.cached_property
+    def count(self) -> int:
+        return sum(batch.size for batch in self.batches)
+
+    @functools.cached_property
+    def weights(self) -> Array:
+        """The factor of each batch's loss."""
+        if self.total:
+            return np.full(len(self.batches), self.sign * self.total / self.count)
+        masses = np.array([self.criterion.mass(batch.targets, batch.size) for batch in self.batches], float)
+        return self.sign * masses / (masses.sum() or 1.0)
+
+    @property
+    def smooth(self) -> bool:
+        return self.is_smooth
+
+    @property
+    def work(self) -> float:
+        return self.count * self.sample_work + self.size
+
+    @functools.cached_property
+    def layers(self) -> Sequence[UnitLayer]:
+        return self.unit_layers(self)
+
+    def parts(self, vector: Array) -> Iterator[Array]:
+        return (self.layout.slots[name].view(vector) for name in dict.fromkeys(self.layout.owners.values()))
+
+    def minibatch(self, size: int, rng: np.random.Generator) -> tuple["TorchObjective", float]:
+        rows = rng.choice(self.count, min(size, self.count), replace=False)
+        return self.training.subset(rows).objective, len(rows) / self.count
+
+    def leaves(self, theta: Array, names: Sequence[str] = ()) -> Tensors:
+        """θ as the module's tensors, of which `names` require a gradient."""
+        with torch.inference_mode(False):
+            tensors = self.layout.tensors(theta)
+        for name in names:
+            tensors[name].requires_grad_()
+        return tensors
+
+    def each_batch(self, tensors: Tensors | None, function: Callable[[Batch, float], Any], every: bool = False) -> Iterator[Any]:
+        """`function(batch, weight)` for each batch, while the module's parameters are `tensors`."""
+        for seed, (batch, weight) in enumerate(zip(self.batches, self.weights.tolist(), strict=True)):
+            if weight or every:  # the mean of a batch whose targets are all ignored is NaN
+                yield self.model.run(tensors, functools.partial(self._call, function, batch, weight), seed)
+
+    def _call(self, function: Callable[[Batch, float], Any], batch: Batch, weight: float) -> Any:
+        return function(self.model.on_device(batch), weight)
+
+    def batch_loss(self, batch: Batch) -> torch.Tensor:
+        return self.criterion(self.model.forward(batch.inputs), batch.targets)
+
+    def traced(self, tensors: Tensors, batch: Batch) -> tuple[Trace, Any, torch.Tensor]:
+        """The trace of a batch, its outputs and its loss. Call it within `each_batch`."""
+        with Trace(batch.inputs, tensors) as trace:
+            outputs = self.model.forward(batch.inputs)
+            trace.output, trace.model_calls = trace.origin(outputs), len(trace.calls)
+            loss = self.criterion(outputs, batch.targets)
+        trace.loss = trace.origin(loss)
+        return trace, outputs, loss
+
+    def traces(self, theta: Array) -> Iterator[Trace]:
+        tensors = self.leaves(theta)
+        return self.each_batch(tensors, lambda batch, _: self.traced(tensors, batch)[0], every=True)
+
+    def _evaluate(self, theta: Array, differentiate: bool) -> tuple[float, Any]:
+        tensors = self.leaves(theta, self.learning if differentiate else ())
+        leaves, gradient = [tensors[name] for name in self.learning], np.zeros(self.size * differentiate)
+
+        def evaluate(batch: Batch, weight: float) -> float:
+            loss = self.batch_loss(batch)
+            if differentiate:
+                parts = derivative([loss], leaves, [torch.full_like(loss, weight)])
+                self.layout.summed(zip(self.learning, parts, strict=True), gradient)
+            return weight * loss.item()
+
+        try:
+            return sum(self.each_batch(tensors, evaluate)), gradient
+        except RuntimeError as error:
+            if "between 0 and 1" not in str(error):  # how BCELoss meets a NaN
+                raise
+            return np.nan, gradient
+
+    def _hessian_product(self, leaves: list[torch.Tensor], batch: Batch, weight: float) -> Product:
+        loss = self.batch_loss(batch)
+        gradient = derivative([loss], leaves, [torch.full_like(loss, weight)], keep=True)
+        return lambda direction: derivative(gradient, leaves, direction)
+
+    def _gauss_newton_product(self, leaves: list[torch.Tensor], batch: Batch, weight: float) -> Product:
+        result = self.model.forward(batch.inputs)
+        outputs = [tensor for tensor in tensors_in(result) if tensor.requires_grad]
+        loss = self.criterion(result, batch.targets)
+        slopes = derivative([loss], outputs, [torch.full_like(loss, weight)], keep=True)
+        # Jᵀu is linear in u, so its derivative in u gives products with J.
+        probes = [torch.zeros_like(output, requires_grad=True) for output in outputs]
+        pulled = derivative(outputs, leaves, probes, keep=True)
+        return lambda d: derivative(outputs, leaves, derivative(slopes, outputs, derivative(pulled, probes, d)))
+
+    def _multiplier(self, theta: Array, prepare: Callable[..., Product] | None = None) -> Callable[[Array], Array]:
+        tensors = self.leaves(theta, self.learning)
+        leaves, kept = [tensors[name] for name in self.learning], dict[int, Product]()
+        room = max(1, int(_KEPT_BYTES / (self.batch_size * self.sample_bytes)))
+        used = [index for index, weight in enumerate(self.weights) if weight]
+
+        def batch_product(index: int, direction: list[torch.Tensor]) -> Sequence[Any]:
+            if (product := kept.get(index)) is None:
+                batch, weight = self.model.on_device(self.batches[index]), float(self.weights[index])
+                with sdpa_kernel(SDPBackend.MATH), FastConvolutions():  # fused attention has no Hessian
+                    product = (prepare or self._hessian_product)(leaves, batch, weight)
+                if len(kept) < room:
+                    kept[index] = product
+            return product(direction)
+
+        def multiply(vector: Array) -> Array:
+            direction, image = list(self.layout.tensors(vector, self.learning).values()), np.zeros(self.size)
+            for index in used:
+                try:
+                    parts = self.model.run(tensors, functools.partial(batch_product, index, direction), index)
+                except (NotImplementedError, RuntimeError) as error:
+                    if not any(sign in str(error) for sign in ("not implemented", "differentiate twice")):
+                        raise
+                    raise AssumptionError(f"PyTorch has no second derivative of this model: {error}") from error
+                self.layout.summed(zip(self.learning, parts, strict=True), image)
+            return image
+
+        return multiply
+
+    def gauss_newton_operator(self, theta: Any, *, compiled: bool = True) -> "SymmetricOperator":
+        """Jᵀ ℓ'' J and the penalty, with J the Jacobian of the module's outputs.
+
+        Parameters
+        ----------
+        theta, compiled
+            As for `hessian_operator`.
+
+        Returns
+        -------
+        scipy.sparse.linalg.LinearOperator
+        """
+        return self._operator(self._multiplier(self._checked(theta), self._gauss_newton_product))
+
+    def natural_units(self, theta: Array) -> Array:
+        """For linear and convolutional layers, from the sizes of their inputs in the first batch."""
+        units, trace = super().natural_units(theta), next(self.traces(theta))
+        weighted = [call for call in trace.calls if call.name in WEIGHTED and call.args]
+        loss = next((c for c in trace.calls[trace.model_calls :] if c.name in REGRESSIONS), None)
+        for call in weighted:
+            weight, bias = (trace.parameter(call.argument(i, key)) for i, key in ((1, "weight"), (2, "bias")))
+            reach = 1.0  # an output of a regression moves by the size of the targets
+            if call is weighted[-1] and loss is not None and trace.final is None:
+                reach = float(loss.argument(1, "target").double().square().mean().sqrt()) or 1.0
+            if weight is not None and (part := self.layout.slots[weight].view(units)).ndim > 1:
+                x = call.args[0].detach().movedim(-1 if call.name == "linear" else 1 - part.ndim, 0)
+                sizes = x.reshape(len(x), -1).double().square().mean(1).sqrt().cpu().numpy()
+                sizes = sizes if len(sizes) == part.shape[1] else sizes.mean(keepdims=True)  # in groups
+                sizes = np.where((sizes > 0) & np.isfinite(sizes), sizes, 1.0)
+                part[...] = reach / sizes.reshape(-1, *[1] * (part.ndim - 2))
+            if bias is not None:
+                self.layout.slots[bias].view(units)[...] = reach
+        return units
+
+
+def _no_layers(objective: TorchObjective) -> Sequence[UnitLayer]:
+    return ()

@@ -1,0 +1,120 @@
+"""What the objectives of PyTorch and JAX share: scales and rounding, measured where nothing is known."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symplateau import validation
+from symplateau.model.protocols import ROUNDINGS, Objective, Rounding, finite
+from symplateau.validation import Array
+
+if TYPE_CHECKING:
+    from symplateau.curvature import SymmetricOperator
+
+
+class Differentiated(Objective):
+    """An objective that a library differentiates, with the relative precision `eps`."""
+
+    eps: float
+
+    @abstractmethod
+    def _evaluate(self, theta: Array, differentiate: bool) -> tuple[float, Any]:
+        """The loss without its penalty, and its gradient if asked for."""
+
+    @abstractmethod
+    def _multiplier(self, theta: Array) -> Callable[[Array], Array]:
+        """The product of that loss's Hessian with one vector."""
+
+    @abstractmethod
+    def parts(self, vector: Array) -> Iterator[Array]:
+        """Views of a vector of the length of θ, one for each of the model's tensors."""
+
+    def _checked(self, theta: Any) -> Array:
+        return validation.vector(theta, self.size, "theta")
+
+    @np.errstate(all="ignore")
+    def loss(self, theta: Any) -> float:
+        theta = self._checked(theta)
+        return float(finite(self._evaluate(theta, False)[0] + self.penalty * theta @ theta / 2, "loss"))
+
+    @np.errstate(all="ignore")
+    def loss_and_gradient(self, theta: Any) -> tuple[float, Array]:
+        theta = self._checked(theta)
+        loss, gradient = self._evaluate(theta, True)
+        if self.penalty.any():
+            pull = self.penalty * theta
+            loss, gradient = loss + pull @ theta / 2, gradient + pull
+        return float(finite(loss, "loss")), finite(gradient, "gradient")
+
+    def hessian_operator(self, theta: Any, *, compiled: bool = True) -> "SymmetricOperator":
+        """The Hessian, with products by automatic differentiation. At a kink it is that of one side.
+
+        Parameters
+        ----------
+        theta : array_like, (size,)
+        compiled : bool
+            As for a `Problem`; it makes no difference here.
+
+        Returns
+        -------
+        scipy.sparse.linalg.LinearOperator
+            It multiplies vectors (size,) or blocks (size, k).
+        """
+        return self._operator(self._multiplier(self._checked(theta)))
+
+    def _operator(self, product: Callable[[Array], Array]) -> "SymmetricOperator":
+        from symplateau.curvature import SymmetricOperator  # SciPy's solvers are slow to import
+
+        penalized = self.penalty.any()
+
+        def multiply(x: Array) -> Array:
+            if x.ndim == 2:
+                return np.column_stack([multiply(column) for column in x.T])
+            # A power of two keeps any vector within the range of the model's precision, and is exact.
+            scale = np.ldexp(1.0, np.frexp(np.abs(x).max())[1] - 1)
+            image = product(x / scale) * scale
+            return image + self.penalty * x if penalized else image
+
+        return SymmetricOperator(self.size, multiply, self.eps)
+
+    def finite_difference_product(self, theta: Any, direction: Any, step: float | None = None) -> Array:
+        """As for any `Objective`, with a default step that suits the model's precision."""
+        if step is None:
+            length = np.linalg.norm(validation.vector(direction, self.size, "direction")) or 1.0
+            step = float(np.sqrt(self.eps) * (1 + np.linalg.norm(self._checked(theta))) / length)
+        return super().finite_difference_product(theta, direction, step)
+
+    def natural_units(self, theta: Array) -> Array:
+        """Where the inputs of a tensor are not known, its own size serves, and no less than 1."""
+        units = np.ones(self.size)
+        for part, values in zip(self.parts(units), self.parts(theta), strict=True):
+            part[...] = max(1.0, np.sqrt(np.mean(values**2)))
+        return units
+
+    def gradient_scale(self, theta: Array) -> Array:
+        """The size of the gradient here and, by the Hessian, a random natural step away."""
+        units, rng = self.natural_units(theta), np.random.default_rng(0)
+        step = units * rng.choice([-1.0, 1.0], self.size)
+        for part in self.parts(step):
+            part /= np.sqrt(part[0].size if part.ndim else 1)  # so that a row moves its sum by about 1
+        return self._evened(np.hypot(self.gradient(theta), self.hessian_operator(theta) @ step), units)
+
+    def rounding(self, theta: Array) -> Rounding:
+        """Measured: the last digits of θ are changed at random, so that every operation rounds afresh."""
+        rng, (loss, gradient) = np.random.default_rng(0), self.loss_and_gradient(theta)
+        noise = self.eps * theta * rng.choice([-1.0, 1.0], self.size)
+        loss_error, change = self.eps * (abs(loss) + np.linalg.norm(theta * gradient)), np.zeros(self.size)
+        for sign in (1, -1):
+            other_loss, other = self.loss_and_gradient(theta + sign * noise)
+            loss_error, change = loss_error + abs(other_loss - loss), np.hypot(change, other - gradient)
+        change += self._evened(change, self.natural_units(theta)) + self.eps * self.gradient_scale(theta)
+        return Rounding(float(ROUNDINGS * loss_error), ROUNDINGS * change * ~self.frozen)
+
+    def _evened(self, gradient: Array, units: Array) -> Array:
+        """The root mean square over each tensor, in natural units: one random entry may well be 0."""
+        sizes = gradient * units
+        for part in self.parts(sizes):
+            part[...] = np.sqrt(np.mean(part**2))
+        return sizes / units

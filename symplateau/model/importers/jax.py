@@ -1,0 +1,163 @@
+"""Import any JAX loss of a pytree, and write a θ back."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from symplateau import validation
+from symplateau.errors import InputError, require
+from symplateau.model.importers.differentiated import Differentiated
+from symplateau.model.protocols import Objective
+from symplateau.validation import Array
+
+# The primitives that have every derivative, and the functions that have them although their parts do not.
+_SMOOTH = {
+    *("add", "add_any", "sub", "neg", "mul", "div", "integer_pow", "square", "dot_general", "reduce_sum"),
+    *("exp", "expm1", "log", "log1p", "tanh", "logistic", "sin", "cos", "sinh", "cosh", "erf", "erfc"),
+    *("reshape", "squeeze", "transpose", "broadcast_in_dim", "concatenate", "slice", "split", "pad", "gather"),
+    *("dynamic_slice", "convert_element_type", "copy", "conv_general_dilated", "reduce_window_sum", "cumsum"),
+    *("softplus", "logaddexp", "log_sigmoid", "softmax", "log_softmax", "logsumexp"),
+}
+
+
+def from_jax(loss_function: Callable[[Any], Any], parameters: Any) -> tuple[Objective, Array]:
+    """A JAX loss as an objective, and its parameters as θ.
+
+    Parameters
+    ----------
+    loss_function : callable
+        Maps a pytree like `parameters` to one number.
+    parameters : pytree
+        Of floating-point arrays.
+
+    Returns
+    -------
+    objective : Objective
+        It runs in the parameters' precision.
+    theta : ndarray
+        In float64, in the order of `jax.flatten_util.ravel_pytree`.
+    """
+    leaves, structure = _flattened(parameters)
+    if not callable(loss_function):
+        raise InputError(f"`loss_function` must be a function of the parameters, not {loss_function!r}.")
+    theta = np.concatenate([np.asarray(leaf, float).ravel() for leaf in leaves])
+    return JaxObjective(loss_function, leaves, structure), theta
+
+
+def to_jax(parameters: Any, theta: Any) -> Any:
+    """θ as a new pytree.
+
+    Parameters
+    ----------
+    parameters : pytree
+        It gives the structure, the shapes and the precision.
+    theta : array_like
+
+    Returns
+    -------
+    pytree
+    """
+    leaves, structure = _flattened(parameters)
+    theta = validation.vector(theta, sum(leaf.size for leaf in leaves), "theta")
+    return structure.unflatten(_like(leaves, theta))
+
+
+def _flattened(parameters: Any) -> tuple[list[Any], Any]:
+    jax = require("jax", "test")
+    leaves, structure = jax.tree.flatten(parameters)
+    try:
+        leaves = [jax.numpy.asarray(leaf) for leaf in leaves]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Every leaf of `parameters` must be an array: {error}") from error
+    if not sum(leaf.size for leaf in leaves) or not all(jax.numpy.issubdtype(x.dtype, np.floating) for x in leaves):
+        raise InputError("`parameters` must hold floating-point arrays only; let the loss keep the others.")
+    return leaves, structure
+
+
+def _views(leaves: list[Any], vector: Array) -> list[Array]:
+    ends = list(itertools.accumulate(leaf.size for leaf in leaves))
+    return [part.reshape(leaf.shape) for part, leaf in zip(np.split(vector, ends[:-1]), leaves, strict=True)]
+
+
+@np.errstate(over="ignore")
+def _like(leaves: list[Any], vector: Array) -> list[Any]:
+    parts = [part.astype(leaf.dtype) for part, leaf in zip(_views(leaves, vector), leaves, strict=True)]
+    return require("jax", "test").device_put(parts, [leaf.sharding for leaf in leaves])
+
+
+def _joined(parts: list[Any]) -> Array:
+    return np.concatenate([np.ravel(np.asarray(part)) for part in parts], dtype=float)
+
+
+class JaxObjective(Differentiated):
+    """`from_jax` makes it. Its functions are compiled, unless the loss branches on values in Python."""
+
+    def __init__(self, loss_function: Callable[[Any], Any], leaves: list[Any], structure: Any) -> None:
+        import jax
+
+        self.leaves, self.size = leaves, sum(leaf.size for leaf in leaves)
+        self.penalty, self.frozen = np.zeros(self.size), np.zeros(self.size, bool)
+
+        def loss(parts: list[Any]) -> Any:
+            value = loss_function(structure.unflatten(parts))
+            if isinstance(value, tuple | list | dict) or np.size(value) != 1:
+                raise InputError("`loss_function` must return one number, and nothing beside it.")
+            return jax.numpy.reshape(value, ())
+
+        dtypes = [*(leaf.dtype for leaf in leaves), loss(leaves).dtype]
+        self.eps = max(float(jax.numpy.finfo(dtype).eps) for dtype in dtypes)
+        try:
+            self._program, compiled = jax.make_jaxpr(loss)(leaves).jaxpr, jax.jit
+        except (jax.errors.ConcretizationTypeError, jax.errors.NonConcreteBooleanIndexError):
+            self._program, compiled = None, lambda function: function
+        self._loss, self._both = compiled(loss), compiled(jax.value_and_grad(loss))
+        # Linearizing keeps the forward and the backward pass, for all products at one θ.
+        self._linearize = compiled(lambda parts: jax.linearize(jax.grad(loss), parts)[1])
+        self._apply = compiled(lambda linear, direction: linear(direction))
+
+    def __repr__(self) -> str:
+        return f"JaxObjective(size={self.size})"
+
+    @functools.cached_property
+    def smooth(self) -> bool:
+        program = self._program
+        return program is not None and not any(_kinks(program, [False] * len(program.invars)))
+
+    @functools.cached_property
+    def work(self) -> float:
+        costs = self._program and self._loss.lower(self.leaves).cost_analysis()
+        return max(float(self.size), (costs or {}).get("flops", 0) / 2)
+
+    def parts(self, vector: Array) -> Iterator[Array]:
+        return (part for part in _views(self.leaves, vector) if part.size)
+
+    def _evaluate(self, theta: Array, differentiate: bool) -> tuple[float, Any]:
+        if not differentiate:
+            return float(self._loss(_like(self.leaves, theta))), None
+        loss, gradient = self._both(_like(self.leaves, theta))
+        return float(loss), _joined(gradient)
+
+    def _multiplier(self, theta: Array) -> Callable[[Array], Array]:
+        linear = self._linearize(_like(self.leaves, theta))
+        return lambda direction: _joined(self._apply(linear, _like(self.leaves, direction)))
+
+
+def _kinks(program: Any, arguments: list[bool | None]) -> list[bool | None]:
+    """For each result and argument: None if it does not depend on θ, True if it may have a kink."""
+    states = {id(variable): state for variable, state in zip(program.invars, arguments, strict=True)}
+    for equation in program.eqns:
+        given, name = [states.get(id(variable)) for variable in equation.invars], equation.primitive.name
+        inner = equation.params.get("call_jaxpr") or (name in ("jit", "pjit") and equation.params["jaxpr"])
+        results: Any
+        if name == "stop_gradient" or all(state is None for state in given):
+            results = itertools.repeat(None)  # a softmax holds its maximum constant
+        elif inner and equation.params.get("name") not in _SMOOTH:
+            results = _kinks(getattr(inner, "jaxpr", inner), given)
+        else:
+            smooth = inner or name in _SMOOTH or (name == "select_n" and given[0] is None)
+            results = itertools.repeat(any(given) or not smooth)
+        states |= zip(map(id, equation.outvars), results, strict=False)
+    return [states.get(id(variable)) for variable in program.outvars]
