@@ -32,7 +32,10 @@ def epoch_weights(weights: Array, sizes: list[int], shuffled: bool) -> tuple[Arr
     """
     if shuffled:
         distinct, counts = np.unique(sizes, return_counts=True)
-        means = [_inverse_totals(weights, int(size)) * n / len(sizes) for size, n in zip(distinct, counts, strict=True)]
+        means = [
+            _inverse_totals(weights, int(size)) * n / len(sizes)
+            for size, n in zip(distinct, counts, strict=True)
+        ]
         return weights * np.sum(means, axis=0), float(np.sum(means, axis=1) @ (1 / distinct))
     totals = np.add.reduceat(weights, np.cumsum([0, *sizes[:-1]]))
     if not totals.all():
@@ -41,7 +44,9 @@ def epoch_weights(weights: Array, sizes: list[int], shuffled: bool) -> tuple[Arr
 
 
 def _weightless() -> InputError:
-    return InputError("A batch can hold only samples of weight 0, and then has no loss. Leave those samples out.")
+    return InputError(
+        "A batch can hold only samples of weight 0, and then has no loss. Leave those samples out."
+    )
 
 
 def _inverse_totals(weights: Array, size: int) -> Array:
@@ -65,7 +70,9 @@ def _inverse_totals(weights: Array, size: int) -> Array:
     u = np.exp(2j * np.pi * np.arange(nodes) / nodes)
     certain = np.mean((1 - p + p * u) ** count * u**-size).real
     totals, remaining = np.zeros(len(levels)), 1.0
-    for t in np.exp(np.arange(-_DIGITS - math.log(size * levels[-1]), math.log(_DIGITS / positive.min()), _STEP)):
+    for t in np.exp(
+        np.arange(-_DIGITS - math.log(size * levels[-1]), math.log(_DIGITS / positive.min()), _STEP)
+    ):
         joins = p * np.exp(-t * levels)[:, None] * u
         product = np.exp(members @ np.log(1 - p + joins)) * u**-size / certain
         totals += _STEP * t * (joins / (1 - p + joins) @ product).real / nodes

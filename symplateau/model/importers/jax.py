@@ -17,7 +17,17 @@ from symplateau.validation import Array
 _SMOOTH = {
     *("add", "add_any", "sub", "neg", "mul", "div", "integer_pow", "square", "dot_general", "reduce_sum"),
     *("exp", "expm1", "log", "log1p", "tanh", "logistic", "sin", "cos", "sinh", "cosh", "erf", "erfc"),
-    *("reshape", "squeeze", "transpose", "broadcast_in_dim", "concatenate", "slice", "split", "pad", "gather"),
+    *(
+        "reshape",
+        "squeeze",
+        "transpose",
+        "broadcast_in_dim",
+        "concatenate",
+        "slice",
+        "split",
+        "pad",
+        "gather",
+    ),
     *("dynamic_slice", "convert_element_type", "copy", "conv_general_dilated", "reduce_window_sum", "cumsum"),
     *("softplus", "logaddexp", "log_sigmoid", "softmax", "log_softmax", "logsumexp"),
 }
@@ -72,7 +82,9 @@ def _flattened(parameters: Any) -> tuple[list[Any], Any]:
         leaves = [jax.numpy.asarray(leaf) for leaf in leaves]
     except (TypeError, ValueError) as error:
         raise InputError(f"Every leaf of `parameters` must be an array: {error}") from error
-    if not sum(leaf.size for leaf in leaves) or not all(jax.numpy.issubdtype(x.dtype, np.floating) for x in leaves):
+    if not sum(leaf.size for leaf in leaves) or not all(
+        jax.numpy.issubdtype(x.dtype, np.floating) for x in leaves
+    ):
         raise InputError("`parameters` must hold floating-point arrays only; let the loss keep the others.")
     return leaves, structure
 

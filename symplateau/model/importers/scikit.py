@@ -98,7 +98,9 @@ class ScikitOptimizer(Optimizer):
 
     options: dict[str, Any]
 
-    def steps(self, theta: Array, batches: Iterator[Evaluate], rate_factor: float, resume: bool) -> Iterator[Array]:
+    def steps(
+        self, theta: Array, batches: Iterator[Evaluate], rate_factor: float, resume: bool
+    ) -> Iterator[Array]:
         from scipy.optimize import minimize
         from sklearn.neural_network import _stochastic_optimizers as library
 
@@ -112,9 +114,13 @@ class ScikitOptimizer(Optimizer):
                 yield from itertools.repeat(path[-1] if path else point)
             point = path[-1]
         if self.name == "adam":
-            solver = library.AdamOptimizer([point], rate, options["beta_1"], options["beta_2"], options["epsilon"])
+            solver = library.AdamOptimizer(
+                [point], rate, options["beta_1"], options["beta_2"], options["epsilon"]
+            )
         else:
-            solver = library.SGDOptimizer([point], rate, "constant", options["momentum"], options["nesterovs_momentum"])
+            solver = library.SGDOptimizer(
+                [point], rate, "constant", options["momentum"], options["nesterovs_momentum"]
+            )
         for evaluate in batches:
             with np.errstate(all="ignore"):
                 solver.update_params([point], [evaluate(point)[1]])

@@ -37,7 +37,9 @@ def activation_of(call: Call) -> Activation | None:
         case "gelu" | "mish" | "softsign" | "sin" | "cos" | "relu6":
             return _from_expression(call.name, 1)
         case "hardtanh":
-            return _from_expression(call.name, call.argument(2, "max_val", 1), call.argument(1, "min_val", -1))
+            return _from_expression(
+                call.name, call.argument(2, "max_val", 1), call.argument(1, "min_val", -1)
+            )
     return None
 
 

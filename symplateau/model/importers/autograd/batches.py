@@ -145,7 +145,10 @@ def selected(batches: Sequence[Batch], rows: Array) -> list[Batch]:
 
 def joined(parts: Sequence[Any]) -> Array | None:
     """The batches of one tensor as an array; None if they are no tensors, or differ in shape."""
-    if not all(torch.is_tensor(part) and part.ndim for part in parts) or len({p.shape[1:] for p in parts}) > 1:
+    if (
+        not all(torch.is_tensor(part) and part.ndim for part in parts)
+        or len({p.shape[1:] for p in parts}) > 1
+    ):
         return None
     whole = torch.cat([part.detach().cpu() for part in parts])
     return (whole.double() if whole.is_floating_point() else whole).numpy()

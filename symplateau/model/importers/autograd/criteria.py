@@ -70,10 +70,16 @@ class Criterion:
 
     def mass(self, targets: Any, samples: int) -> float:
         """What a batch's mean is divided by, up to a factor that all batches share."""
-        if self.name not in _OF_CLASSES or targets.is_floating_point() and targets.shape[1:] not in ((), (1,)):
+        if (
+            self.name not in _OF_CLASSES
+            or (targets.is_floating_point()
+            and targets.shape[1:] not in ((), (1,)))
+        ):
             return samples
         options = getattr(self.function, "keywords", None) or {
-            key: getattr(self.function, key) for key in ("weight", "ignore_index") if hasattr(self.function, key)
+            key: getattr(self.function, key)
+            for key in ("weight", "ignore_index")
+            if hasattr(self.function, key)
         }
         kept, weight = targets[targets != options.get("ignore_index", -100)].long(), options.get("weight")
         return len(kept) if weight is None else float(weight[kept.to(weight.device)].sum())

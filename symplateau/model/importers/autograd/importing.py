@@ -29,10 +29,16 @@ _ADDITIVE = 100  # roundings by which a loss may change when its batches are spl
 _LEARNED = 0.95  # of a constant's loss: a model that does better has seen which target goes with which input
 
 
-def imported(module: Any, X: Any, y: Any, loss: Any, weight_decay: float, optimizer: Any) -> tuple[Objective, Array]:
+def imported(
+    module: Any, X: Any, y: Any, loss: Any, weight_decay: float, optimizer: Any
+) -> tuple[Objective, Array]:
     """See `from_torch`."""
     model, own_loss = Model(module), None
-    if isinstance(loss, str) and loss not in ("mse", "cross_entropy") or type(loss).__module__.startswith("symp"):
+    if (
+        (isinstance(loss, str)
+        and loss not in ("mse", "cross_entropy"))
+        or type(loss).__module__.startswith("symp")
+    ):
         own_loss, loss = loss, _placeholder  # a name or an expression that only a Problem understands
     criterion, given = Criterion.of(loss), data.read(X, y, model.dtype)
     is_loader = data.is_loader(X)
@@ -41,8 +47,8 @@ def imported(module: Any, X: Any, y: Any, loss: Any, weight_decay: float, optimi
     theta = model.layout.read()
     objective = TorchObjective(model, criterion, given, theta)
     trace = _first_trace(objective)
-    objective.sample_bytes = max(1.0, trace.memory() / objective.batches[0].rows(slice(_FEW)).size)
-    objective.sample_work = trace.work() / objective.batches[0].rows(slice(_FEW)).size
+    objective.sample_bytes = max(1.0, trace.memory() / objective.few.size)
+    objective.sample_work = trace.work() / objective.few.size
     objective.is_smooth, objective.unit_layers = all(call.is_smooth for call in trace.calls), unit_layers
     batch_size = given[0].size if is_loader else None
     _choose_batches(objective, batch_size)
@@ -54,7 +60,11 @@ def imported(module: Any, X: Any, y: Any, loss: Any, weight_decay: float, optimi
     # A step on the sum over one batch sees the whole weight decay, but only its share of the loss.
     share = batch_size / objective.count if objective.total and batch_size else 1.0
     learning = [name for name, tensor in model.layout.parameters.items() if tensor.requires_grad]
-    groups = [Group(learning, {}, weight_decay, False)] if optimizer is None else groups_of(optimizer, model.layout)
+    groups = (
+        [Group(learning, {}, weight_decay, False)]
+        if optimizer is None
+        else groups_of(optimizer, model.layout)
+    )
     _set_learning(objective, groups, share)
     _check(objective, finite=bool(np.isfinite(theta).all()))
     copied = None if optimizer is None else TorchOptimizer.of(optimizer, model.layout, batch_size, share)
@@ -62,8 +72,8 @@ def imported(module: Any, X: Any, y: Any, loss: Any, weight_decay: float, optimi
         return problem, theta
     if own_loss is not None:
         raise InputError(
-            f"The loss {own_loss!r} needs a plain perceptron that ends in a Linear layer. For any other module "
-            'give a criterion of torch.nn, a function of the outputs and the targets, "mse" or "cross_entropy".'
+            f"The loss {own_loss!r} needs a plain perceptron that ends in a Linear layer. For any other "
+            'module give a criterion of torch.nn, a function of its outputs, "mse" or "cross_entropy".'
         )
     objective.training = TorchTraining(objective, trace, copied)
     return objective, theta
@@ -75,7 +85,7 @@ def _placeholder(outputs: Any, targets: Any) -> Any:
 
 def _first_trace(objective: TorchObjective) -> Trace:
     """The trace of a few samples. Whole numbers are tokens if the model takes them, and else real inputs."""
-    given, first, failures = objective.batches, objective.batches[0], []
+    given, first, failures = objective.batches, objective.batches[0], list[Exception]()
     forms = [first.inputs]
     if torch.is_tensor(first.inputs):
         real = first.inputs.to(objective.model.dtype)
@@ -88,6 +98,7 @@ def _first_trace(objective: TorchObjective) -> Trace:
         # A model may need all of its samples at once, as one of a graph does.
         for batch in (objective.batches[0].rows(slice(_FEW)), objective.batches[0]):
             try:
+                objective.few = batch
                 return next(objective.with_batches([batch]).traces(objective.start))
             except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
                 failures.append(error)
@@ -108,7 +119,9 @@ def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
 
     def totals(batches: list[Batch]) -> list[float]:
         trial = objective.with_batches(batches)
-        losses = np.array(list(trial.each_batch(trial.leaves(theta), lambda b, _: trial.batch_loss(b).item())))
+        losses = np.array(
+            list(trial.each_batch(trial.leaves(theta), lambda b, _: trial.batch_loss(b).item()))
+        )
         return [losses @ trial.weights[trial.weights != 0], losses.sum(), np.abs(losses).max()]
 
     objective.total = 0
@@ -125,7 +138,8 @@ def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
 
 def _was_squeezed(objective: TorchObjective, trace: Trace) -> bool:
     """Whether the criterion would broadcast, though the model cannot have been trained that way."""
-    first, output = objective.batches[0], getattr(trace.output, 'result', None)
+    first = objective.batches[0]
+    output: Any = getattr(trace.output, "result", None)
     if not (objective.criterion.broadcasts and torch.is_tensor(output) and torch.is_tensor(first.targets)):
         return False
     if {output.shape[1:], first.targets.shape[1:]} != {(), (1,)}:
@@ -134,7 +148,9 @@ def _was_squeezed(objective: TorchObjective, trace: Trace) -> bool:
 
     def losses(batch: Batch, weight: float) -> Array:
         outputs, targets = objective.model.forward(batch.inputs), batch.targets.double()
-        constants = [torch.full_like(outputs, float(c)) for c in (outputs.mean(), targets.mean(), targets.median())]
+        constants = [
+            torch.full_like(outputs, float(c)) for c in (outputs.mean(), targets.mean(), targets.median())
+        ]
         return weight * np.array([paired(values, batch.targets).item() for values in (outputs, *constants)])
 
     own, *constants = np.sum(list(objective.each_batch(objective.leaves(objective.start), losses)), axis=0)
@@ -164,12 +180,14 @@ def _set_learning(objective: TorchObjective, groups: list[Group], share: float) 
     if any(decays.values()):
         # An optimizer leaves alone a tensor that the loss never reads.
         read = {source.name for trace in objective.traces(objective.start) for source in trace.readers}
-        objective.penalty = layout.summed((n, torch.tensor(decays[n], dtype=torch.float64)) for n in read & {*decays})
+        objective.penalty = layout.summed(
+            (n, torch.tensor(decays[n], dtype=torch.float64)) for n in read & {*decays}
+        )
 
 
 def _check(objective: TorchObjective, finite: bool) -> None:
     """Compare the functional call with the module's own loss and gradient, on the first batch."""
-    model, layout = objective.model, objective.layout
+    layout = objective.layout
     first = objective.with_batches([objective.batches[np.flatnonzero(objective.weights)[0]]])
     first.penalty = np.broadcast_to(0.0, first.size)
     try:
@@ -192,14 +210,14 @@ def _check(objective: TorchObjective, finite: bool) -> None:
     tolerance = math.sqrt(objective.eps)
     if abs(loss - own_loss) > tolerance * abs(own_loss):
         raise InputError(
-            f"The module's loss is {own_loss:.6g} when it is called directly, but {loss:.6g} as a function of its "
-            "parameters. It must keep no state between calls, and draw random numbers from PyTorch only."
+            f"The module's loss is {own_loss:.6g} when it is called directly, but {loss:.6g} as a function "
+            "of its parameters. It must keep no state between calls, and draw random numbers only from torch."
         )
     for name in own_tensors:
         ours, theirs = (layout.slots[name].view(vector) for vector in (gradient, own_gradient))
         if np.abs(ours - theirs).max() > tolerance * np.abs(own_gradient).max():
             raise InputError(
-                f"The gradient of `{name}` is not that of the loss as a function of {type(model.module).__name__}'s "
+                f"The gradient of `{name}` is not that of the loss as a function of the module's "
                 "parameters. Remove any hook on the tensor, and let the model and the loss read it from the "
                 "module, not from a variable of their own."
             )

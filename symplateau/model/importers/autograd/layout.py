@@ -28,7 +28,7 @@ class Slot(NamedTuple):
 
     def indices(self) -> Array:
         axes = np.indices(self.shape, sparse=True)
-        return self.offset + sum(axis * stride for axis, stride in zip(axes, self.strides, strict=True))
+        return np.asarray(self.offset + sum(map(np.multiply, axes, self.strides)))
 
 
 class Layout:
@@ -94,7 +94,7 @@ class Layout:
 
     def tensors(self, theta: Array, names: Iterable[str] | None = None) -> dict[str, torch.Tensor]:
         """New tensors with the values of θ, each with its parameter's precision and device."""
-        vector = torch.from_numpy(np.require(theta, float, "CW"))
+        vector = torch.from_numpy(np.require(theta, float, ["C", "W"]))
         return {
             name: torch.empty_like(self.parameters[name]).copy_(self.slots[name].of(vector))
             for name in (self.parameters if names is None else names)
@@ -122,5 +122,7 @@ def _owners(parameters: dict[str, Any]) -> dict[str, str]:
             raise InputError(f"`{name}` shares the memory of `{owners[name]}`, which must be contiguous.")
     for a, b in itertools.pairwise(sorted(first)):
         if a[0] == b[0] and b[1] < a[2]:
-            raise InputError(f"`{first[a]}` and `{first[b]}` share a part of their memory; clone one of them.")
+            raise InputError(
+                f"`{first[a]}` and `{first[b]}` share a part of their memory; clone one of them."
+            )
     return owners

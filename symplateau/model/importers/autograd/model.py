@@ -38,7 +38,8 @@ class Model:
         self.dtype = max((p.dtype for p in parameters), key=lambda dtype: torch.finfo(dtype).eps)
         names = {id(tensor): name for name, tensor in self.layout.parameters.items()}
         # A tied parameter has several places.
-        self._places, self._buffers = {}, {}
+        self._places: dict[str, str] = {}
+        self._buffers: Tensors = {}
         for prefix, part in module.named_modules(prefix="module"):
             for place, tensor in part.named_parameters(prefix, recurse=False, remove_duplicate=False):
                 if id(tensor) in names:

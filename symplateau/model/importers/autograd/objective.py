@@ -27,7 +27,9 @@ _NEARBY = 0.05  # of a tensor's size
 Product = Callable[[list[torch.Tensor]], Sequence[Any]]  # of one batch, on the tensors that learn
 
 
-def derivative(outputs: Sequence[Any], inputs: Sequence[Any], weights: Sequence[Any], keep: bool = False) -> Any:
+def derivative(
+    outputs: Sequence[Any], inputs: Sequence[Any], weights: Sequence[Any], keep: bool = False
+) -> Any:
     """The gradient of Σ weight · output, where None stands for 0. With `keep` it has a graph of its own."""
     pairs = [(o, w) for o, w in zip(outputs, weights, strict=True) if o is not None and w is not None]
     pairs = [(output, weight) for output, weight in pairs if output.requires_grad]
@@ -45,6 +47,7 @@ class TorchObjective(Differentiated):
     """
 
     training: Any
+    few: Batch  # enough samples to learn the model's structure
     batch_size: int  # the most samples in one batch
     sample_bytes: float  # of one sample's activations
 
@@ -138,7 +141,9 @@ class TorchObjective(Differentiated):
             tensors[name].requires_grad_()
         return tensors
 
-    def each_batch(self, tensors: Tensors | None, function: Callable[[Batch, float], Any], every: bool = False) -> Iterator[Any]:
+    def each_batch(
+        self, tensors: Tensors | None, function: Callable[[Batch, float], Any], every: bool = False
+    ) -> Iterator[Any]:
         """`function(batch, weight)` for each batch, while the module's parameters are `tensors`."""
         for seed, (batch, weight) in enumerate(zip(self.batches, self.weights.tolist(), strict=True)):
             if weight or every:  # the mean of a batch whose targets are all ignored is NaN
@@ -194,9 +199,13 @@ class TorchObjective(Differentiated):
         # Jᵀu is linear in u, so its derivative in u gives products with J.
         probes = [torch.zeros_like(output, requires_grad=True) for output in outputs]
         pulled = derivative(outputs, leaves, probes, keep=True)
-        return lambda d: derivative(outputs, leaves, derivative(slopes, outputs, derivative(pulled, probes, d)))
+        return lambda d: derivative(
+            outputs, leaves, derivative(slopes, outputs, derivative(pulled, probes, d))
+        )
 
-    def _multiplier(self, theta: Array, prepare: Callable[..., Product] | None = None) -> Callable[[Array], Array]:
+    def _multiplier(
+        self, theta: Array, prepare: Callable[..., Product] | None = None
+    ) -> Callable[[Array], Array]:
         tensors = self.leaves(theta, self.learning)
         leaves, kept = [tensors[name] for name in self.learning], dict[int, Product]()
         room = max(1, int(_KEPT_BYTES / (self.batch_size * self.sample_bytes)))
@@ -219,7 +228,9 @@ class TorchObjective(Differentiated):
                 except (NotImplementedError, RuntimeError) as error:
                     if not any(sign in str(error) for sign in ("not implemented", "differentiate twice")):
                         raise
-                    raise AssumptionError(f"PyTorch has no second derivative of this model: {error}") from error
+                    raise AssumptionError(
+                        f"PyTorch has no second derivative of this model: {error}"
+                    ) from error
                 self.layout.summed(zip(self.learning, parts, strict=True), image)
             return image
 

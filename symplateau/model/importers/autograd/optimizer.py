@@ -82,15 +82,24 @@ class TorchOptimizer(Optimizer):
     def _built(self, tensors: dict[str, torch.Tensor], rate_factor: float) -> Any:
         groups = [
             group.options
-            | {"lr": group.options["lr"] * rate_factor, "params": [tensors[n] for n in group.names if n in tensors]}
+            | {
+                "lr": group.options["lr"] * rate_factor,
+                "params": [tensors[n] for n in group.names if n in tensors],
+            }
             for group in self.groups
         ]
         accepted = inspect.signature(self.kind).parameters
-        return self.kind(groups, **{key: value for key, value in groups[0].items() if key in accepted and key != "params"})
+        return self.kind(
+            groups, **{key: value for key, value in groups[0].items() if key in accepted and key != "params"}
+        )
 
-    def steps(self, theta: Array, batches: Iterator[Evaluate], rate_factor: float, resume: bool) -> Iterator[Array]:
+    def steps(
+        self, theta: Array, batches: Iterator[Evaluate], rate_factor: float, resume: bool
+    ) -> Iterator[Array]:
         point = np.array(theta, float)
-        tensors = {name: torch.tensor(slot.view(point), dtype=dtype) for name, (slot, dtype) in self.slots.items()}
+        tensors = {
+            name: torch.tensor(slot.view(point), dtype=dtype) for name, (slot, dtype) in self.slots.items()
+        }
         optimizer = self._built(tensors, rate_factor)
         if resume:
             optimizer.state.update({tensors[name]: _copied(s) for name, s in self.states.items() if s})

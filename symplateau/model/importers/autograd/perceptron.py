@@ -33,7 +33,7 @@ _ON_LOGITS = {
 
 @dataclass(frozen=True)
 class Encoding:
-    """Turns a criterion's targets into `Data`. `by_class` has a weight for each class, if there are classes."""
+    """Turns a criterion's targets into `Data`. If there are classes, `by_class` has their weights."""
 
     by_class: Array | None = None
     ignored: int = -100
@@ -72,7 +72,9 @@ def network_of(objective: TorchObjective, trace: Trace) -> tuple[Network, list[C
     activations: list[Any] = []
     for weight, bias in layout.linears:
         if activations or weight != layout.linears[0][0]:
-            activations.append("identity" if not calls or calls[0].name == "linear" else activation_of(calls.pop(0)))
+            activations.append(
+                "identity" if not calls or calls[0].name == "linear" else activation_of(calls.pop(0))
+            )
         call = calls.pop(0) if calls else Call("")
         used = trace.parameter(call.argument(1, "weight")), trace.parameter(call.argument(2, "bias"))
         if call.name != "linear" or used != (weight, bias) or None in activations:
@@ -82,7 +84,9 @@ def network_of(objective: TorchObjective, trace: Trace) -> tuple[Network, list[C
     return Network([shapes[0][1], *(rows for rows, _ in shapes)], activations, biases), calls
 
 
-def as_problem(objective: TorchObjective, trace: Trace, optimizer: Optimizer | None, loss: Any = None) -> Problem | None:
+def as_problem(
+    objective: TorchObjective, trace: Trace, optimizer: Optimizer | None, loss: Any = None
+) -> Problem | None:
     """The objective as a `Problem`, with one of that class's own losses if given; None if it is none."""
     found = network_of(objective, trace)
     if found is None or len(found[1]) not in (1, 2) or objective.sign < 0:
@@ -91,21 +95,25 @@ def as_problem(objective: TorchObjective, trace: Trace, optimizer: Optimizer | N
     link, name = None, _ON_LOGITS.get((criterion.name, links[0].name if links else None))
     if links and criterion.name == "mse_loss" and loss is None:
         link = activation_of(links[0])
-    if (name is None and link is None) or any(len(call.parents) > 1 and call.parents[1].on_weights for call in found[1]):
+    if (name is None and link is None) or any(
+        len(call.parents) > 1 and call.parents[1].on_weights for call in found[1]
+    ):
         return None
     encoding, scale = Encoding(), (2 if criterion.name == "mse_loss" else 1) / network.sizes[-1]
     if name == "softmax_cross_entropy":
         weight, options = criterion.kwargs.get("weight"), criterion.kwargs
         by_class = np.ones(network.sizes[-1]) if weight is None else weight.detach().cpu().double().numpy()
         encoding, scale = Encoding(by_class, options["ignore_index"], options.get("label_smoothing", 0.0)), 1
-    held = {"penalty": objective.penalty, "frozen": objective.frozen}
+    held: dict[str, Any] = {"penalty": objective.penalty, "frozen": objective.frozen}
     try:
         samples, share = encoding.encoded(objective.batches)
         scale *= share
         if criterion.kwargs.get("reduction") == "sum":  # the mean's divisor follows from the two losses
             scale *= _divisor(objective, encoding, network)
         if loss is None:
-            problem = Problem(network, samples, name if link is None else squared_after(link), scale=scale, **held)
+            problem = Problem(
+                network, samples, name if link is None else squared_after(link), scale=scale, **held
+            )
     except SymplateauError:
         return None
     if loss is not None:
@@ -129,11 +137,16 @@ def _agree(problem: Problem, objective: TorchObjective) -> bool:
     tolerance = math.sqrt(objective.eps)
     for theta in (objective.start, objective.nearby()):
         try:
-            (loss, gradient), (own_loss, own) = (each.loss_and_gradient(theta) for each in (problem, objective))
+            (loss, gradient), (own_loss, own) = (
+                each.loss_and_gradient(theta) for each in (problem, objective)
+            )
             scale = problem.gradient_scale(theta)
         except SymplateauError:
             return False
         rounding = problem.rounding(theta).loss * objective.eps / validation.EPS
-        if abs(loss - own_loss) > tolerance * abs(loss) + rounding or (abs(gradient - own) > tolerance * scale).any():
+        if (
+            abs(loss - own_loss) > tolerance * abs(loss) + rounding
+            or (abs(gradient - own) > tolerance * scale).any()
+        ):
             return False
     return True

@@ -16,7 +16,18 @@ _COPIES = {"contiguous", "clone", "to", "float", "double", "type_as"}
 _DROPOUTS = {"dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"}
 MAX_POOLS = {f"{kind}max_pool{n}d" for kind in ("", "adaptive_") for n in "123"}
 AVERAGES = {f"{kind}avg_pool{n}d" for kind in ("", "adaptive_") for n in "123"} | {"interpolate", "pad"}
-_SMOOTH_ACTIVATIONS = {"tanh", "sigmoid", "gelu", "silu", "mish", "softplus", "log_sigmoid", "sin", "cos", "exp"}
+_SMOOTH_ACTIVATIONS = {
+    "tanh",
+    "sigmoid",
+    "gelu",
+    "silu",
+    "mish",
+    "softplus",
+    "log_sigmoid",
+    "sin",
+    "cos",
+    "exp",
+}
 ACTIVATIONS = _SMOOTH_ACTIVATIONS | {"relu", "relu6", "leaky_relu", "elu", "selu", "celu", "softsign"}
 ACTIVATIONS |= {"hardtanh", "hardswish", "hardsigmoid"}
 SOFTMAXES = {"softmax", "log_softmax"}
@@ -103,7 +114,10 @@ class Trace(torch.overrides.TorchFunctionMode):
         self.calls: list[Call] = []
         self.readers: dict[Call, list[Call]] = defaultdict(list)
         self.sources = {name: Call(name, result=t, on_weights=True) for name, t in parameters.items()}
-        sources = [*self.sources.values(), *(Call("input", result=t, on_inputs=True) for t in tensors_in(inputs))]
+        sources = [
+            *self.sources.values(),
+            *(Call("input", result=t, on_inputs=True) for t in tensors_in(inputs)),
+        ]
         self._origins = {id(source.result): source for source in sources}  # a call keeps its result alive
         self.output: Call | None = None
         self.loss: Call | None = None
@@ -128,7 +142,10 @@ class Trace(torch.overrides.TorchFunctionMode):
         if not parents or not results or name in _CONSTANTS:
             return result
         call = Call(name, function, kept, kwargs, parents, self.origin(args[0]) if args else None, result)
-        call.on_inputs, call.on_weights = any(p.on_inputs for p in parents), any(p.on_weights for p in parents)
+        call.on_inputs, call.on_weights = (
+            any(p.on_inputs for p in parents),
+            any(p.on_weights for p in parents),
+        )
         if name in WEIGHTED and result.requires_grad:
             call.edge = torch.autograd.graph.get_gradient_edge(result)
             results = [result := result.clone()]  # or a later change in place could go around the edge
@@ -178,7 +195,9 @@ class Trace(torch.overrides.TorchFunctionMode):
         total = 0.0
         for call in self.calls:
             size = sum(tensor.numel() for tensor in tensors_in(call.result))
-            matrices = [p.result for p in call.parents if not p.on_inputs and getattr(p.result, "ndim", 0) > 1]
+            matrices = [
+                p.result for p in call.parents if not p.on_inputs and getattr(p.result, "ndim", 0) > 1
+            ]
             reads = call.on_inputs and call.name != "embedding"
             # An elementwise call takes about as long as ten multiplications in a matrix product.
             total += size * (10 + reads * sum(matrix[0].numel() for matrix in matrices))

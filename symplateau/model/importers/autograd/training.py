@@ -14,7 +14,7 @@ from symplateau.model.importers.autograd import batches as data
 from symplateau.model.importers.autograd.activations import final_activation, function_name
 from symplateau.model.importers.autograd.batches import Batch
 from symplateau.model.importers.autograd.criteria import KNOWN
-from symplateau.model.importers.autograd.layers import find_layers
+from symplateau.model.importers.autograd.structure import find_layers
 from symplateau.model.importers.autograd.objective import TorchObjective, derivative
 from symplateau.model.importers.autograd.trace import CONVOLUTIONS, RESHAPES, Call, Trace
 from symplateau.model.training import Activity, Optimizer, Outputs, Training
@@ -33,10 +33,14 @@ class TorchTraining(Training):
         self.final = None if trace.final is None else final_activation(trace.final)
         hidden = [function_name(call) for call in trace.hidden() if not call.is_linear]
         self.nonlinearities = tuple(dict.fromkeys(hidden))
-        self.unexamined = find_layers(trace, objective.layout)[1]
+        self.unexamined = find_layers(trace)[1]
         # The name holds only if the criterion gets the outputs as they are.
         calls = trace.loss.lineage() if trace.loss else ()
-        own = [c for c in calls if c in trace.calls[trace.model_calls :] and not (c.name in RESHAPES or c.does_nothing)]
+        own = [
+            c
+            for c in calls
+            if c in trace.calls[trace.model_calls :] and not (c.name in RESHAPES or c.does_nothing)
+        ]
         known = len(own) == 1 and own[0].name in KNOWN and objective.sign > 0
         self.loss_name = KNOWN[own[0].name][1] if known else None
 
@@ -49,7 +53,9 @@ class TorchTraining(Training):
         return other
 
     def subset(self, rows: Array) -> "TorchTraining":
-        return self._with(data.rebatched(data.selected(self.objective.batches, rows), self.objective.batch_size))
+        return self._with(
+            data.rebatched(data.selected(self.objective.batches, rows), self.objective.batch_size)
+        )
 
     def on(self, X: Any, y: Any = None) -> "TorchTraining":
         objective = self.objective
@@ -60,7 +66,10 @@ class TorchTraining(Training):
         batches = self.objective.batches
         parts = torch.tensor(validation.table(inputs, "inputs")).split([batch.size for batch in batches])
         return self._with(
-            [b._replace(inputs=x.reshape(b.inputs.shape).to(b.inputs)) for b, x in zip(batches, parts, strict=True)]
+            [
+                b._replace(inputs=x.reshape(b.inputs.shape).to(b.inputs))
+                for b, x in zip(batches, parts, strict=True)
+            ]
         )
 
     @functools.cached_property
@@ -127,10 +136,18 @@ class TorchTraining(Training):
                 return None
             others = targets.roll(1, 0) if targets.ndim else targets
             probe = torch.rand_like(outputs).requires_grad_()
-            losses = (objective.criterion(probe.clone(), t) for t in (targets, others, targets[:1].expand_as(targets)))
-            first, shuffled, constant = (derivative([loss], [probe], [torch.ones_like(loss)])[0] for loss in losses)
+            losses = (
+                objective.criterion(probe.clone(), t)
+                for t in (targets, others, targets[:1].expand_as(targets))
+            )
+            first, shuffled, constant = (
+                derivative([loss], [probe], [torch.ones_like(loss)])[0] for loss in losses
+            )
             # The third shows that the targets matter at all.
-            ignored = first is not None and (first - shuffled).norm() < objective.eps**0.5 * (first - constant).norm()
+            ignored = (
+                first is not None
+                and (first - shuffled).norm() < objective.eps**0.5 * (first - constant).norm()
+            )
             return (tuple(outputs.shape), tuple(targets.shape)) if ignored else None
 
         return next(objective.each_batch(objective.leaves(objective.start), measure), None)
@@ -146,7 +163,11 @@ class TorchTraining(Training):
                 count, size, slope, mean, variance = np.moveaxis(np.array(parts), 1, 0)
                 shares = count / count.sum(axis=0)
                 variance = variance + (mean - (shares * mean).sum(axis=0)) ** 2
-                found.append(Activity(name, function, *(np.sqrt((shares * t).sum(axis=0)) for t in (size, slope, variance))))
+                found.append(
+                    Activity(
+                        name, function, *(np.sqrt((shares * t).sum(axis=0)) for t in (size, slope, variance))
+                    )
+                )
         return found
 
     def initial(self, seed: int = 0) -> Array:

@@ -20,6 +20,7 @@ def model(*last, activation=None):
 def assert_same_step(module, y, loss, inputs=X, optimizer=None):
     """The loss is PyTorch's, and so is a step of rate 1."""
     problem, theta = spl.from_torch(module, inputs, y, loss, optimizer=optimizer)
+    assert type(problem) is spl.Problem
     value = loss(module(inputs), y)
     assert problem.loss(theta) - problem.penalty * theta @ theta / 2 == pytest.approx(value.item(), rel=1e-9)
     value.backward()
@@ -51,6 +52,7 @@ def test_activations(activation):
         ([], REAL.exp(), nn.PoissonNLLLoss()),
         ([], LABELS, nn.functional.cross_entropy),
         ([], LABELS, nn.CrossEntropyLoss(BY_CLASS, ignore_index=1, label_smoothing=0.1)),
+        ([], REAL.softmax(1), nn.CrossEntropyLoss(BY_CLASS, reduction="sum")),
         ([], REAL.softmax(1), nn.CrossEntropyLoss(BY_CLASS)),
         ([nn.LogSoftmax(1)], LABELS, nn.NLLLoss(BY_CLASS, reduction="sum")),
     ],
@@ -75,32 +77,63 @@ def test_write_back_to_float32():
     np.testing.assert_allclose(module(X.float()).detach(), problem.network.predict(theta, X), atol=1e-6)
 
 
-class Doubled(nn.Tanh):
-    def forward(self, x):
-        return 2 * super().forward(x)
-
-
 @pytest.mark.parametrize(
     ("module", "options", "message"),
     [
-        (model(activation=nn.BatchNorm1d(5)), {}, "BatchNorm1d"),
-        (nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Dropout(), nn.Linear(5, 3)), {}, "Dropout"),
-        (nn.Sequential(nn.Conv1d(1, 1, 1), nn.Linear(4, 3)), {}, "Conv1d"),
-        (model(activation=Doubled()), {}, "Doubled"),
-        (nn.Sequential(nn.utils.spectral_norm(nn.Linear(4, 3))), {}, "computes its weights"),
-        (nn.LSTM(4, 3), {}, "LSTM"),
-        (model(nn.Softmax(1)), {"loss": nn.CrossEntropyLoss()}, "Softmax"),
-        (model(), {"loss": nn.L1Loss()}, "L1Loss"),
-        (model(), {"loss": nn.BCEWithLogitsLoss(pos_weight=BY_CLASS)}, "pos_weight"),
-        (model(), {"optimizer": torch.optim.AdamW(model().parameters())}, "AdamW"),
+        ("module", {}, "torch.nn.Module"),
+        (nn.Tanh(), {}, "no parameters"),
+        (nn.LazyLinear(3), {}, "lazy"),
+        (nn.Linear(5, 3), {}, "fails.*shapes"),
+        (model().requires_grad_(False), {}, "frozen"),
+        (model(), {"y": REAL[:7]}, "30 rows.*7"),
+        (model(), {"y": None}, "`y` is missing"),
+        (model(), {"X": X * np.nan}, "NaN"),
+        (model(), {"y": LABELS + 1, "loss": "cross_entropy"}, "out of bounds"),
+        (model(), {"loss": nn.MSELoss(reduction="none")}, "one number"),
+        (model(nn.Softmax(1)), {"loss": "squared"}, "plain perceptron"),
+        (model(), {"optimizer": torch.optim.AdamW(model().parameters())}, "trains none"),
         (model(), {"weight_decay": -1}, "weight_decay.*non-negative"),
-        (model(), {"loss": nn.functional.huber_loss}, "huber_loss.*MSELoss"),
         (model().to("meta"), {}, "meta device"),
     ],
 )
 def test_refusals_name_the_cause(module, options, message):
     with pytest.raises(spl.InputError, match=message):
-        spl.from_torch(module, X, REAL, **options)
+        spl.from_torch(module, **{"X": X, "y": REAL} | options)
+
+
+@pytest.mark.parametrize("last", [[], [nn.ReLU()]])
+@pytest.mark.parametrize("activation", [nn.ReLU(), nn.LeakyReLU(0.1), nn.ELU(0.5)], ids=repr)
+def test_a_kink_has_the_hessian_of_autograd(activation, last):
+    module = model(*last, activation=activation)
+    problem, theta = spl.from_torch(module, X, REAL)
+    general, _ = spl.from_torch(module, X, REAL, lambda out, y: ((out - y) ** 2).mean())
+    assert type(problem) is spl.Problem and type(general) is not spl.Problem and not problem.smooth
+    expected = general.hessian(theta)
+    np.testing.assert_allclose(problem.hessian(theta), expected, atol=1e-12)
+    np.testing.assert_allclose(problem.hessian_operator(theta) @ theta, expected @ theta, atol=1e-12)
+    np.testing.assert_allclose(problem.hessian_diagonal(theta).value, np.diag(expected), atol=1e-12)
+
+
+def test_a_subclass_with_dropout_and_frozen_weights_is_a_perceptron_too():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.dropout, self.last = nn.Linear(4, 5), nn.Dropout(), nn.Linear(5, 1)
+
+        def forward(self, x):
+            return self.last(self.dropout(self.first(x).relu_()))
+
+    module = Net()
+    module.first.bias.requires_grad_(False)
+    problem, _ = spl.from_torch(module, X, REAL[:, 0], lambda out, y: nn.MSELoss()(out.squeeze(), y))
+    assert problem.network.sizes == (4, 5, 1) and np.flatnonzero(problem.frozen).tolist() == [0, 5, 10, 15, 20]
+
+
+def test_the_losses_of_a_problem_and_data_as_users_hold_them():
+    problem, theta = spl.from_torch(model(), X, REAL, "squared")
+    assert problem.loss(theta) == pytest.approx(((model()(X) - REAL) ** 2).sum(1).mean().item() / 2)
+    problem, _ = spl.from_torch(nn.Linear(1, 1), [1, 2, 3], [2, 4, 6])
+    assert problem.loss([0, 2]) == 0
 
 
 def test_awkward_tensors():

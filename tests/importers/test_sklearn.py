@@ -1,4 +1,6 @@
 import copy
+import itertools
+import pickle
 import subprocess
 import sys
 
@@ -9,7 +11,12 @@ from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
 import symplateau as spl
+from symplateau.model.importers.batch_weights import epoch_weights
+from symplateau.model.training import training_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -70,7 +77,7 @@ def test_a_model_goes_on_from_what_is_written(early_stopping):
     theta = problem.network.initialize(1)
     assert spl.to_sklearn(mlp, theta) is mlp and mlp.coefs_[0].dtype == np.float32
     np.testing.assert_allclose(mlp.predict(inputs), problem.network.predict(theta, X)[:, 0], atol=1e-5)
-    mlp.set_params(warm_start=True, learning_rate_init=1e-9).fit(inputs, y)
+    mlp.set_params(learning_rate_init=1e-9).fit(inputs, y)
     assert mlp.n_iter_ > 10
     np.testing.assert_allclose(spl.from_sklearn(mlp, inputs, y)[1], theta, atol=1e-5)
 
@@ -126,3 +133,55 @@ def test_ragged_labels_and_weights_that_would_overflow():
         spl.from_sklearn(mlp, X[:2], [[1], [1, 0]])
     with pytest.raises(spl.InputError, match="too large"):
         spl.to_sklearn(mlp, np.full(11, 1e300))
+
+
+@pytest.mark.parametrize("weights", [[1, 1, 1, 1, 1, 1], [0.01, 1, 1, 30, 0, 2]])
+@pytest.mark.parametrize("sizes", [[4, 2], [3, 3], [2, 2, 2]])
+def test_random_batches_against_every_order(weights, sizes):
+    weights, shares, strength = np.array(weights, float), np.zeros(6), 0.0
+    for order in map(list, itertools.permutations(range(6))):
+        own, factor = epoch_weights(weights[order], sizes, shuffled=False)
+        shares[order] += own / 720
+        strength += factor / 720
+    found = epoch_weights(weights, sizes, shuffled=True)
+    np.testing.assert_allclose(np.r_[found], np.r_[shares, strength], rtol=1e-9)
+
+
+def test_many_distinct_weights_and_batches_without_weight():
+    weights = np.random.default_rng(0).lognormal(size=5_000)
+    assert epoch_weights(weights, [200] * 25, True)[0].sum() == pytest.approx(1, abs=1e-6)
+    for shuffled in (False, True):
+        with pytest.raises(spl.InputError, match="weight 0"):
+            epoch_weights(np.array([0.0, 0, 1, 2]), [2, 2], shuffled)
+
+
+@pytest.mark.parametrize(("batch", "shuffle", "weights"), [(1, True, WEIGHTS), (7, False, WEIGHTS), (399, False, None)])
+def test_an_epoch_of_small_or_uneven_batches(batch, shuffle, weights):
+    y, options = X[:, 0] ** 2, {"batch_size": batch, "shuffle": shuffle, "learning_rate_init": 1e-10}
+    mlp = MLPRegressor(hidden_layer_sizes=3, activation="tanh", solver="sgd", alpha=2, momentum=0, **options)
+    problem, theta = spl.from_sklearn(mlp.partial_fit(X, y), X, y, weights)
+    after = spl.from_sklearn(mlp.partial_fit(X, y, weights), X, y)[1]
+    np.testing.assert_allclose((theta - after) / 1e-10 / -(-400 // batch), problem.gradient(theta), atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["sgd", "adam", "lbfgs"])
+def test_a_pipeline_and_a_copy_of_its_solver(solver):
+    inputs, y = 100 + 9 * X, X.argmax(axis=1)
+    mlp = MLPClassifier(4, solver=solver, batch_size=400, max_iter=5, random_state=0)
+    pipeline = make_pipeline(StandardScaler(), "passthrough", make_pipeline(mlp)).fit(inputs, y)
+    problem, theta = pickle.loads(pickle.dumps(spl.from_sklearn(pipeline, inputs, y)))
+    training = training_of(problem)
+    np.testing.assert_allclose(softmax(training.outputs(theta).values, 1), pipeline.predict_proba(inputs))
+    assert training.on(inputs, y).objective.loss(theta) == pytest.approx(problem.loss(theta))
+    assert spl.to_sklearn(pipeline, theta).fit(inputs, y) is pipeline
+    np.testing.assert_allclose([*training.run(theta, 5)][-1], spl.from_sklearn(pipeline, inputs, y)[1], atol=1e-9)
+    assert np.abs(problem.hessian(theta) - problem.gauss_newton_operator(theta).toarray()).max() > 1e-3
+    mlp.coefs_[0][:] = np.nan
+    assert np.isnan(spl.from_sklearn(pipeline, inputs, y)[1]).any()
+
+
+def test_rows_are_not_paired_against_their_index():
+    frame = pd.DataFrame(X)
+    mlp = MLPClassifier(2, max_iter=1).fit(frame, frame[0] > 0)
+    with pytest.raises(spl.InputError, match="index"):
+        spl.from_sklearn(mlp, frame, (frame[0] > 0)[::-1])
