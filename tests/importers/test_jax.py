@@ -24,7 +24,9 @@ PARAMETERS = {"first": jnp.array(rng.normal(size=(4, 2))), "second": jnp.array(r
 
 def test_the_derivatives_are_those_of_a_problem():
     objective, theta = from_jax(loss_with(jax.nn.softplus), PARAMETERS)
-    problem = spl.Problem(spl.Network([2, 4, 3], "softplus", False), spl.Data(X, LABELS), "softmax_cross_entropy")
+    problem = spl.Problem(
+        spl.Network([2, 4, 3], "softplus", False), spl.Data(X, LABELS), "softmax_cross_entropy"
+    )
     rounding = objective.rounding(theta)
     assert abs(objective.loss(theta) - problem.loss(theta)) < rounding.loss < 1e-4
     assert (np.abs(objective.gradient(theta) - problem.gradient(theta)) < rounding.gradient).all()
@@ -37,14 +39,19 @@ def test_the_derivatives_are_those_of_a_problem():
 def test_minimize_and_a_loss_that_cannot_be_compiled():
     objective, theta = from_jax(lambda p: ((X @ p[0] + p[1] - LABELS) ** 2).mean(), (jnp.ones(2), 0.0))
     best = np.linalg.lstsq(np.c_[X, np.ones(20)], LABELS)[0]
-    np.testing.assert_allclose(spl.minimize(objective, theta).theta, best, atol=1e-4)
+    np.testing.assert_allclose(spl.minimize(objective, theta).x, best, atol=1e-4)
     branching, theta = from_jax(lambda p: p**2 if p > 0 else -p, 3.0)
     assert branching.hessian(theta).item() == 2 and not branching.smooth
 
 
 @pytest.mark.parametrize(
     ("function", "parameters", "message"),
-    [(jnp.sum, jnp.arange(3), "floating"), (jnp.sin, jnp.ones(2), "one number"), (1, 1.0, "function"), (jnp.sum, ["a"], "array")],
+    [
+        (jnp.sum, jnp.arange(3), "floating"),
+        (jnp.sin, jnp.ones(2), "one number"),
+        (1, 1.0, "function"),
+        (jnp.sum, ["a"], "array"),
+    ],
 )
 def test_refusals(function, parameters, message):
     with pytest.raises(spl.InputError, match=message):

@@ -22,7 +22,13 @@ FLAT = nn.Flatten()
 LAYERS = {
     "dense": lambda: dense(nn.GELU(), nn.Dropout()),
     "dense, normalized": lambda: dense(nn.BatchNorm1d(3), nn.Tanh(), nn.BatchNorm1d(3)),
-    "tokens": lambda: [nn.Linear(4, 3, bias=False), nn.SiLU(inplace=True), nn.Linear(3, 1), FLAT, nn.Linear(8, 2)],
+    "tokens": lambda: [
+        nn.Linear(4, 3, bias=False),
+        nn.SiLU(inplace=True),
+        nn.Linear(3, 1),
+        FLAT,
+        nn.Linear(8, 2),
+    ],
     "kernel": lambda: convolution(nn.Tanh(), nn.Conv2d(3, 2, 3, stride=3, padding=1), nn.AvgPool2d(2), FLAT),
     "maximum": lambda: convolution(nn.BatchNorm2d(3), nn.SiLU(), nn.MaxPool2d(2), FLAT, nn.Linear(12, 2)),
     "maximum first": lambda: convolution(nn.MaxPool2d(2), nn.Sigmoid(), nn.Conv2d(3, 2, 2), FLAT),
@@ -62,7 +68,9 @@ def test_H_and_M_are_the_curvature_of_a_split(name):
     product = objective.hessian_operator(theta) @ parting
     assert shifting @ product == pytest.approx(z @ M.value @ u, rel=1e-9) and abs(shifting @ product) > 1e-5
     assert (H is None) == (name == "kink")
-    assert parting @ product == pytest.approx(0 if H is None else lam * (1 - lam) * u @ H.value @ u, abs=1e-12)
+    assert parting @ product == pytest.approx(
+        0 if H is None else lam * (1 - lam) * u @ H.value @ u, abs=1e-12
+    )
     assert 0 < M.error.max() < 1e-12
 
 
@@ -81,6 +89,13 @@ def test_what_cannot_be_examined_is_named(layers, reason):
 
 
 def test_the_feed_forward_units_of_a_transformer():
-    objective, _ = imported(lambda: [nn.Flatten(1, 2), nn.TransformerEncoderLayer(4, 2, 6, batch_first=True), FLAT, nn.Linear(32, 2)])
+    objective, _ = imported(
+        lambda: [
+            nn.Flatten(1, 2),
+            nn.TransformerEncoderLayer(4, 2, 6, batch_first=True),
+            FLAT,
+            nn.Linear(32, 2),
+        ]
+    )
     assert [(layer.name, layer.incoming.shape) for layer in objective.layers] == [("1.linear1", (6, 5))]
     assert training_of(objective).unexamined[0].startswith("1.self_attn: multi_head_attention")

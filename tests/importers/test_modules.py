@@ -45,7 +45,12 @@ class Called(nn.Sequential):
 
 
 def convolutional():
-    first = nn.Unflatten(1, (1, 4, 4)), nn.Conv2d(1, 4, 2, padding=1), nn.BatchNorm2d(4), nn.ReLU(inplace=True)
+    first = (
+        nn.Unflatten(1, (1, 4, 4)),
+        nn.Conv2d(1, 4, 2, padding=1),
+        nn.BatchNorm2d(4),
+        nn.ReLU(inplace=True),
+    )
     second = nn.Conv2d(4, 2, 2, stride=2, groups=2), nn.Tanh(), nn.MaxPool2d(2), nn.Dropout()
     return nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(2, 3))
 
@@ -64,9 +69,13 @@ MODULES = {
     "spectral norm": lambda: changed(lambda m: nn.utils.parametrizations.spectral_norm(m[0])),
     "softmax": lambda: perceptron(nn.Softmax(1)),
     "convolution": convolutional,
-    "residual": lambda: Custom(lambda x, a, n, b: b(x + F.gelu(a(n(x)))), nn.Linear(16, 16), nn.LayerNorm(16), nn.Linear(16, 3)),
+    "residual": lambda: Custom(
+        lambda x, a, n, b: b(x + F.gelu(a(n(x)))), nn.Linear(16, 16), nn.LayerNorm(16), nn.Linear(16, 3)
+    ),
     "attention": lambda: Custom(
-        lambda x, a, b: b(a(x.view(-1, 4, 4)).mean(1)), nn.TransformerEncoderLayer(4, 2, 6, batch_first=True), nn.Linear(4, 3)
+        lambda x, a, b: b(a(x.view(-1, 4, 4)).mean(1)),
+        nn.TransformerEncoderLayer(4, 2, 6, batch_first=True),
+        nn.Linear(4, 3),
     ),
     "lstm": lambda: Custom(lambda x, a: a(x.view(-1, 4, 4))[0][:, -1], nn.LSTM(4, 3, batch_first=True)),
     "checkpoint": lambda: Custom(checkpointed, nn.Linear(16, 2), nn.Linear(2, 3)),
@@ -92,7 +101,9 @@ def test_an_import_equals_the_model_and_leaves_it_alone(name):
     before, random = copy.deepcopy(module.state_dict()), torch.get_rng_state()
     imported, theta = spl.from_torch(module, X, LABELS, nn.CrossEntropyLoss())
     direction = np.random.default_rng(0).normal(size=imported.size)
-    difference = (imported.gradient(theta + 1e-6 * direction) - imported.gradient(theta - 1e-6 * direction)) / 2e-6
+    difference = (
+        imported.gradient(theta + 1e-6 * direction) - imported.gradient(theta - 1e-6 * direction)
+    ) / 2e-6
     np.testing.assert_allclose(imported.hessian_operator(theta) @ direction, difference, atol=1e-6)
     assert np.isfinite(training_of(imported).initial()).all()
     assert all(part.training for part in module.modules()) and torch.equal(random, torch.get_rng_state())
@@ -154,7 +165,9 @@ def test_curvature_scales_and_rounding_against_a_problem():
     problem, theta = spl.from_torch(module, 50 * X, 7 * REAL, weight_decay=0.1)
     general, _ = spl.from_torch(module, 50 * X, 7 * REAL, lambda o, y: F.mse_loss(1 * o, y), weight_decay=0.1)
     for name in ("hessian_operator", "gauss_newton_operator"):
-        ours, exact = (spl.extreme_eigenpairs(getattr(o, name)(theta), progress=False) for o in (general, problem))
+        ours, exact = (
+            spl.extreme_eigenpairs(getattr(o, name)(theta), progress=False) for o in (general, problem)
+        )
         np.testing.assert_allclose(ours.highest, exact.highest, rtol=1e-4)
     np.testing.assert_allclose(general.natural_units(theta), problem.natural_units(theta), rtol=0.3)
     rounding = general.rounding(theta)
@@ -187,7 +200,10 @@ def test_shapes_that_broadcast():
     module, y = nn.Linear(16, 1).double(), X[:, 0]
     imported, _ = assert_same_step(module, y, nn.MSELoss())
     assert training_of(imported).broadcast() == ((30, 1), (30,))
-    for loss, broadcasts in [(lambda o, y: (o - y).abs().mean(), True), (lambda o, y: (o[:, 0] - y).abs().mean(), False)]:
+    for loss, broadcasts in [
+        (lambda o, y: (o - y).abs().mean(), True),
+        (lambda o, y: (o[:, 0] - y).abs().mean(), False),
+    ]:
         assert bool(training_of(spl.from_torch(module, X, y, loss)[0]).broadcast()) == broadcasts
     with pytest.warns(UserWarning, match="paired"):
         imported, theta = spl.from_torch(spl.to_torch(module, np.eye(17)[1]), X, y, nn.MSELoss())
@@ -201,7 +217,10 @@ def test_outputs_their_loss_and_weights_that_are_nan():
     values, sums = training.outputs(theta)
     np.testing.assert_allclose(sums, module[:3](X).detach())
     assert training.final == ("logistic", 0, 1) and training.nonlinearities == ("tanh",)
-    assert training.loss_of(values)[0] == pytest.approx(imported.loss(theta)) and training.loss_of(values + 1)[0] == np.inf
+    assert (
+        training.loss_of(values)[0] == pytest.approx(imported.loss(theta))
+        and training.loss_of(values + 1)[0] == np.inf
+    )
     assert np.abs(training.loss_of(training.targets)[1]).max() < 1e-12
     halves = [training.subset(np.arange(start, 30, 2)).objective.loss(theta) for start in (0, 1)]
     assert np.mean(halves) == pytest.approx(training.on(X.numpy(), y.numpy()).objective.loss(theta))

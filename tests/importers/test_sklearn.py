@@ -10,7 +10,6 @@ import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.neural_network import MLPClassifier, MLPRegressor
-
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -155,7 +154,9 @@ def test_many_distinct_weights_and_batches_without_weight():
             epoch_weights(np.array([0.0, 0, 1, 2]), [2, 2], shuffled)
 
 
-@pytest.mark.parametrize(("batch", "shuffle", "weights"), [(1, True, WEIGHTS), (7, False, WEIGHTS), (399, False, None)])
+@pytest.mark.parametrize(
+    ("batch", "shuffle", "weights"), [(1, True, WEIGHTS), (7, False, WEIGHTS), (399, False, None)]
+)
 def test_an_epoch_of_small_or_uneven_batches(batch, shuffle, weights):
     y, options = X[:, 0] ** 2, {"batch_size": batch, "shuffle": shuffle, "learning_rate_init": 1e-10}
     mlp = MLPRegressor(hidden_layer_sizes=3, activation="tanh", solver="sgd", alpha=2, momentum=0, **options)
@@ -174,7 +175,9 @@ def test_a_pipeline_and_a_copy_of_its_solver(solver):
     np.testing.assert_allclose(softmax(training.outputs(theta).values, 1), pipeline.predict_proba(inputs))
     assert training.on(inputs, y).objective.loss(theta) == pytest.approx(problem.loss(theta))
     assert spl.to_sklearn(pipeline, theta).fit(inputs, y) is pipeline
-    np.testing.assert_allclose([*training.run(theta, 5)][-1], spl.from_sklearn(pipeline, inputs, y)[1], atol=1e-9)
+    np.testing.assert_allclose(
+        [*training.run(theta, 5)][-1], spl.from_sklearn(pipeline, inputs, y)[1], atol=1e-9
+    )
     assert np.abs(problem.hessian(theta) - problem.gauss_newton_operator(theta).toarray()).max() > 1e-3
     mlp.coefs_[0][:] = np.nan
     assert np.isnan(spl.from_sklearn(pipeline, inputs, y)[1]).any()

@@ -126,7 +126,13 @@ def test_a_subclass_with_dropout_and_frozen_weights_is_a_perceptron_too():
     module = Net()
     module.first.bias.requires_grad_(False)
     problem, _ = spl.from_torch(module, X, REAL[:, 0], lambda out, y: nn.MSELoss()(out.squeeze(), y))
-    assert problem.network.sizes == (4, 5, 1) and np.flatnonzero(problem.frozen).tolist() == [0, 5, 10, 15, 20]
+    assert problem.network.sizes == (4, 5, 1) and np.flatnonzero(problem.frozen).tolist() == [
+        0,
+        5,
+        10,
+        15,
+        20,
+    ]
 
 
 def test_the_losses_of_a_problem_and_data_as_users_hold_them():

@@ -70,10 +70,8 @@ class Criterion:
 
     def mass(self, targets: Any, samples: int) -> float:
         """What a batch's mean is divided by, up to a factor that all batches share."""
-        if (
-            self.name not in _OF_CLASSES
-            or (targets.is_floating_point()
-            and targets.shape[1:] not in ((), (1,)))
+        if self.name not in _OF_CLASSES or (
+            targets.is_floating_point() and targets.shape[1:] not in ((), (1,))
         ):
             return samples
         options = getattr(self.function, "keywords", None) or {

@@ -34,10 +34,8 @@ def imported(
 ) -> tuple[Objective, Array]:
     """See `from_torch`."""
     model, own_loss = Model(module), None
-    if (
-        (isinstance(loss, str)
-        and loss not in ("mse", "cross_entropy"))
-        or type(loss).__module__.startswith("symp")
+    if (isinstance(loss, str) and loss not in ("mse", "cross_entropy")) or type(loss).__module__.startswith(
+        "symp"
     ):
         own_loss, loss = loss, _placeholder  # a name or an expression that only a Problem understands
     criterion, given = Criterion.of(loss), data.read(X, y, model.dtype)

@@ -1,4 +1,4 @@
-"""A layer of units, or of channels, in any PyTorch model. A convolution's samples are its images' positions."""
+"""A layer of units or channels in a PyTorch model. A convolution has a sample at each position."""
 
 import math
 from collections.abc import Iterator
@@ -36,7 +36,9 @@ def _normalized(call: Call, values: torch.Tensor, units: Any) -> tuple[torch.Ten
     """A batch normalization of `values`, whose channels are these `units`, and its slopes."""
     names = "running_mean", "running_var", "weight", "bias"
     mean, variance, weight, bias = (call.argument(i, name) for i, name in enumerate(names, start=1))
-    slope = (1 if weight is None else _precise(weight)) / (_precise(variance) + call.argument(7, "eps")).sqrt()
+    slope = (1 if weight is None else _precise(weight)) / (
+        _precise(variance) + call.argument(7, "eps")
+    ).sqrt()
     shift = (0 if bias is None else _precise(bias)) - slope * _precise(mean)
     slope, shift = (part[units].reshape(-1, *[1] * (values.ndim - 2)) for part in (slope, shift))
     return slope * values + shift, slope
@@ -129,7 +131,12 @@ class TorchLayer(UnitLayer):
         (weight, bias), (reading, following) = indices(found.source), indices(found.reader)
         activation, units = activation_of(found.activation), len(weight)
         assert activation is not None
-        self.objective, self.name, self.activation, self.has_bias = objective, name, activation, bias is not None
+        self.objective, self.name, self.activation, self.has_bias = (
+            objective,
+            name,
+            activation,
+            bias is not None,
+        )
         self.incoming = np.column_stack([*([] if bias is None else [bias]), weight.reshape(units, -1)])
         self.outgoing = reading.reshape(len(reading), units, -1).swapaxes(0, 1).reshape(units, -1)
         self.interchangeable = all(call.name != "batch_norm" for call in (*found.before, *found.after))
@@ -147,7 +154,9 @@ class TorchLayer(UnitLayer):
         def backward(batch: Batch, weight: float) -> tuple[Structure, torch.Tensor, float]:
             trace, _, loss = objective.traced(tensors, batch)
             if (found := find_layers(trace)[0].get(self.name)) is None:
-                raise AssumptionError(f"The model does not use the layer {self.name} in the same way on every batch.")
+                raise AssumptionError(
+                    f"The model does not use the layer {self.name} in the same way on every batch."
+                )
             (back,) = torch.autograd.grad(weight * loss, [found.reader.edge])
             return found, back, batch.size / count
 
@@ -161,9 +170,13 @@ class TorchLayer(UnitLayer):
                 x, back = x.reshape(positions, -1), back.reshape(positions, -1)
             length = max(1, _BLOCK_ENTRIES * len(x) // (positions * sum(weights.shape)))
             for part, part_back in zip(x.split(length), back.split(length), strict=True):
-                yield self._block(found, weights, _precise(part), _precise(part_back), share / positions, order)
+                yield self._block(
+                    found, weights, _precise(part), _precise(part_back), share / positions, order
+                )
 
-    def _block(self, found: Structure, weights: Array, x: Any, back: Any, share: float, order: int) -> UnitSamples:
+    def _block(
+        self, found: Structure, weights: Array, x: Any, back: Any, share: float, order: int
+    ) -> UnitSamples:
         patches = _patches(found.source, x)
         inputs = _rows(patches)
         inputs = np.vstack([np.ones(inputs.shape[1]), inputs]) if self.has_bias else inputs
@@ -175,15 +188,23 @@ class TorchLayer(UnitLayer):
         if found.before:
             jet = tuple(part * slopes.numpy()[:, None] ** k for k, part in enumerate(jet))
         shape, rounding = (len(patches), *patches.shape[2:]), ROUNDINGS * self.objective.eps * back.abs()
-        signals: Any = [Signals(found, shape, b) if found.after or shape[1:] else _rows(b) for b in (back, rounding)]
+        signals: Any = [
+            Signals(found, shape, b) if found.after or shape[1:] else _rows(b) for b in (back, rounding)
+        ]
         return UnitSamples(inputs, jet, np.full(inputs.shape[1], share), *signals)
 
     def moments(self, theta: Array, unit: int) -> Moments:
         """H and M. Their rounding includes what a change in the last digits of θ does to them."""
         noise = self.objective.eps * np.random.default_rng(0).choice([-1.0, 1.0], len(theta))
-        (H, M, H_error, M_error), (other_H, other_M, _, _) = (self._sums(t, unit) for t in (theta, theta * (1 + noise)))
-        H_error, M_error = (ROUNDINGS * _evened(a - b) + e for a, b, e in ((H, other_H, H_error), (M, other_M, M_error)))
-        return Moments(Estimate((H + H.T) / 2, H_error) if self.activation.smooth else None, Estimate(M, M_error))
+        (H, M, H_error, M_error), (other_H, other_M, _, _) = (
+            self._sums(t, unit) for t in (theta, theta * (1 + noise))
+        )
+        H_error, M_error = (
+            ROUNDINGS * _evened(a - b) + e for a, b, e in ((H, other_H, H_error), (M, other_M, M_error))
+        )
+        return Moments(
+            Estimate((H + H.T) / 2, H_error) if self.activation.smooth else None, Estimate(M, M_error)
+        )
 
     def _sums(self, theta: Array, unit: int) -> list[Array]:
         """H and M, and the rounding of their sums."""
@@ -192,13 +213,18 @@ class TorchLayer(UnitLayer):
         for block in self.samples(theta, 2 if smooth else 1):
             x, ones = block.inputs, np.ones(len(block.weights))
             value, slope, second = (*(part[unit] for part in block.jet), 0 * ones)[:3]
-            for index, (signals, size) in enumerate(((block.signals, np.positive), (block.signal_rounding, np.abs))):
+            for index, (signals, size) in enumerate(
+                ((block.signals, np.positive), (block.signal_rounding, np.abs))
+            ):
                 if isinstance(signals, Signals):
                     back, M = signals.derivatives(unit, value, size(v), size(slope * x))
                 else:
                     back, M = size(v) @ signals, kernels.moment_M(ones, size(x.T), signals, size(slope))
                 H = kernels.moment_H(ones, size(x.T), 1.0, size(back), size(second))
-                totals[2 * index], totals[2 * index + 1] = totals[2 * index] + H, totals[2 * index + 1] + size(M)
+                totals[2 * index], totals[2 * index + 1] = (
+                    totals[2 * index] + H,
+                    totals[2 * index + 1] + size(M),
+                )
         return totals
 
 

@@ -1,4 +1,4 @@
-"""Find the layers of units in a trace: a weighted call, an activation, and the weighted call that reads it."""
+"""Find the layers of units in a trace: a weighted call, an activation, and the one that reads it."""
 
 import math
 from dataclasses import dataclass
@@ -33,12 +33,16 @@ def find_layers(trace: Trace) -> tuple[dict[str, Structure], tuple[str, ...]]:
             layers[name] = _structure(trace, source, activation)
         except _NoLayerError as error:
             reasons[name] = str(error)
-    calls = [c for found in layers.values() for c in (found.source, *found.before, *found.after, found.reader)]
+    calls = [
+        c for found in layers.values() for c in (found.source, *found.before, *found.after, found.reader)
+    ]
     covered = {parent for call in calls for parent in call.parents}
     for name, source in trace.sources.items():
         if source not in covered and source in trace.readers:
             use = trace.readers[source][0].name
-            reason = "no activation follows it" if use in WEIGHTED else f"{use} has no units that can be split"
+            reason = (
+                "no activation follows it" if use in WEIGHTED else f"{use} has no units that can be split"
+            )
             reasons.setdefault(name.rpartition(".")[0] or name, reason)
     return layers, tuple(f"{name}: {reason}" for name, reason in reasons.items())
 
@@ -53,7 +57,9 @@ def _structure(trace: Trace, source: Call | None, activation: Call) -> Structure
         readers = trace.readers.get(path[-1], [])
         if len(readers) != 1:
             raise _NoLayerError("its units are not read by exactly one layer")
-        if readers[0].parent is not path[-1] or not (readers[0] is activation or _keeps_units(readers[0], source)):
+        if readers[0].parent is not path[-1] or not (
+            readers[0] is activation or _keeps_units(readers[0], source)
+        ):
             raise _NoLayerError(f"{readers[0].name} comes between it and the next layer")
         path.append(readers[0])
     reader, steps = path[-1], [call for call in path[1:-1] if not call.does_nothing]

@@ -14,8 +14,8 @@ from symplateau.model.importers.autograd import batches as data
 from symplateau.model.importers.autograd.activations import final_activation, function_name
 from symplateau.model.importers.autograd.batches import Batch
 from symplateau.model.importers.autograd.criteria import KNOWN
-from symplateau.model.importers.autograd.structure import find_layers
 from symplateau.model.importers.autograd.objective import TorchObjective, derivative
+from symplateau.model.importers.autograd.structure import find_layers
 from symplateau.model.importers.autograd.trace import CONVOLUTIONS, RESHAPES, Call, Trace
 from symplateau.model.training import Activity, Optimizer, Outputs, Training
 from symplateau.validation import Array
