@@ -50,7 +50,7 @@ def test_minimize_and_a_loss_that_cannot_be_compiled():
         (jnp.sum, jnp.arange(3), "floating"),
         (jnp.sin, jnp.ones(2), "one number"),
         (1, 1.0, "function"),
-        (jnp.sum, ["a"], "array"),
+        (jnp.sum, ["text"], "array"),
     ],
 )
 def test_refusals(function, parameters, message):

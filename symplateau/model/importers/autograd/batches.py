@@ -72,7 +72,6 @@ def read(X: Any, y: Any, dtype: torch.dtype) -> list[Batch]:
     if isinstance(X, torch.utils.data.Dataset):
         raise InputError("`X` is a Dataset; wrap it in the DataLoader that you train with.")
     if not is_loader(X):
-        validation.aligned(X=X, y=y)
         inputs = _converted(X, "X", dtype)
         return [Batch(inputs, inputs if y is None else _converted(y, "y", dtype))]
     if y is not None:
