@@ -1,15 +1,16 @@
 """The one integrator of ordinary differential equations. It is safe in threads, and inside its own rate."""
 
 import contextlib
-import math
+import itertools
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy
-from scipy.integrate import BDF, DOP853, LSODA, RK23
+from scipy.integrate import BDF, DOP853, LSODA, RK23, ODEintWarning, odeint
 
 from symplateau.dynamics.events import Event, Events
 from symplateau.errors import ConvergenceError, NonFiniteError
@@ -55,8 +56,8 @@ class StalledError(ConvergenceError):
     trajectory: Trajectory
 
 
-class _OutsideDomain(Exception):
-    """The rate is not finite at the time that is the argument."""
+class _Interrupted(Exception):
+    """A solver is stopped at the time that is the argument, as a rule because the rate is not finite."""
 
 
 def bounds(starts: Array) -> Array:
@@ -114,17 +115,25 @@ def integrate(
         return _finite(rate, time, state)
 
     log, first_step = _Log(start, times, events), None
-    with _method(len(start), smooth) as method:
+    with _method(len(start), smooth) as method, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "lsoda: ")  # a failure raises below
+        warnings.filterwarnings("ignore", category=ODEintWarning)
         options: dict[str, Any] = {"rtol": rtol, "atol": atol}
         if jacobian and method in (LSODA, BDF):
             options["jac"] = lambda time, state: _finite(jacobian, time, state)
+        if method is LSODA and jacobian and times is not None and not events:
+            if path := _in_one_call(counted, start, end, times, max_evaluations, **options):
+                return path
+            evaluations = 0
         while True:
             try:
                 solver = method(counted, log.time, log.state.copy(), end, first_step=first_step, **options)
                 while solver.status == "running":
                     failure = solver.step()
                     stuck = failure or solver.t - log.time < _RESOLUTION * log.time
-                    if not np.abs(solver.y).max() < limit or (stuck and _blows_up(log, rate)):
+                    if np.count_nonzero(np.abs(solver.y) < limit) < len(start) or (
+                        stuck and _blows_up(log, rate)
+                    ):
                         return log.trajectory(diverged=True)
                     if failure:
                         raise log.stalled(f"The flow failed at time {log.time:g}: {failure} Raise `rtol`.")
@@ -137,10 +146,33 @@ def integrate(
                             "loss has a kink."
                         )
                 return log.trajectory()
-            except _OutsideDomain as outside:  # perhaps only a trial step was
+            except _Interrupted as outside:  # perhaps only a trial step was
                 first_step = (min(outside.args[0], end) - log.time) / _RETREAT
                 if first_step <= _RESOLUTION * log.time or evaluations > max_evaluations:
                     return log.trajectory(diverged=True)
+
+
+def _in_one_call(
+    rate: Callable, start: Array, end: float, times: Array, budget: int, jac: Callable, **tolerances: Any
+) -> Trajectory | None:
+    """LSODA without a return to Python after each step; None if anything needs a closer look."""
+    calls = itertools.count()
+
+    def limited(time: float, state: Array) -> Array:
+        if next(calls) > budget:
+            raise _Interrupted(time)
+        return rate(time, state)
+
+    try:
+        states, report = odeint(
+            limited, start, np.r_[0, times, end], Dfun=jac, tfirst=True, tcrit=[end], mxstep=2**31 - 1,
+            full_output=True, **tolerances,
+        )  # fmt: skip
+    except _Interrupted:
+        return None
+    if "successful" not in report["message"] or not np.abs(states).max() < bounds(start):
+        return None
+    return Trajectory(times, states[1:-1], float(end), states[-1], False, [], [])
 
 
 def _blows_up(log: "_Log", rate: Callable[[Array], Any]) -> bool:
@@ -153,9 +185,9 @@ def _finite(function: Callable[[Array], Any], time: float, state: Array) -> Arra
     try:
         value = np.asarray(function(state), dtype=float)
     except NonFiniteError:
-        raise _OutsideDomain(time) from None
-    if not math.isfinite(np.vdot(value, value)) and not np.isfinite(value).all():  # the first is quicker
-        raise _OutsideDomain(time)
+        raise _Interrupted(time) from None
+    if np.count_nonzero(np.isfinite(value)) < value.size:  # several times as quick as `all`
+        raise _Interrupted(time)
     return value
 
 

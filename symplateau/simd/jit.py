@@ -54,7 +54,7 @@ def processor() -> tuple[str, str]:
 
 def register_width() -> int:
     """The numbers that one of its registers holds."""
-    features = processor()[1].split(",")
+    features = processor()[1]  # every extension whose name begins with avx implies AVX
     return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
 
 

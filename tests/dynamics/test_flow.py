@@ -169,6 +169,24 @@ def test_a_trial_step_outside_the_domain_is_no_divergence():
     assert drained.diverged[0] and drained.end_time[0] == pytest.approx(1)
 
 
+def test_frozen_parameters_stay_and_the_rest_follow_descent():
+    rng = np.random.default_rng(0)
+    data, frozen = spl.Data(rng.normal(size=(40, 2)), rng.normal(size=40)), np.arange(13) % 4 == 1
+    problem = spl.Problem(spl.Network([2, 3, 1]), data, penalty=0.01, frozen=frozen)
+    start = problem.network.initialize()
+    descent = spl.simulate(problem, start, 2000, 1e-3, record_every=500)
+    np.testing.assert_allclose(spl.flow(problem, start, descent.time).theta, descent.theta, atol=1e-3)
+    for options in ({}, {"metric": "natural"}, {"events": lambda time, _: time - 5}):
+        run = spl.flow(problem, start, 1 if "metric" in options else 1e4, **options)
+        assert np.all(run.theta[..., frozen] == start[frozen]) and run.loss()[0, -1] < run.loss()[0, 0]
+
+
+def test_one_call_and_single_steps_agree():
+    problem, start = examples.example1().problem, split(2, 1e-2)
+    whole, stepped = (spl.flow(problem, start, 3000, events=events) for events in (None, lambda *_: 1))
+    np.testing.assert_allclose(whole.theta, stepped.theta, atol=1e-6)
+
+
 def test_a_metric_sets_the_rate_of_each_mode():
     inputs = np.array([[1.0, 0], [0, 1000]])
     problem = spl.Problem(spl.Network([2, 1], bias=False), spl.Data(inputs, [0, 0]))

@@ -3,6 +3,7 @@
 The shares depend on the job alone, so the number of threads never changes a digit.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -107,15 +108,21 @@ def batch_gradient(plan: Plan, weight: float, threads: int) -> Callable[[Array, 
     return gradient
 
 
+@functools.lru_cache(maxsize=256)
+def _require_derivatives(plan: Plan) -> None:
+    """Let the NumPy kernels refuse a second derivative that does not exist."""
+    for activation in plan.activations:
+        activation.jet(np.empty(0), plan.order)
+    if plan.loss and plan.loss.separable:
+        plan.loss.jet(np.empty(0), np.empty(0), 2)
+
+
 class CompiledCurvature:
     """The pass at one θ, kept for products with the Hessian, or with the Gauss-Newton matrix (order 1)."""
 
     def __init__(self, network: Any, loss: Loss, data: Any, scale: float, theta: Array, order: int) -> None:
-        for activation in network.activations:  # these refuse a derivative that does not exist
-            activation.jet(theta[:0], order)
-        if loss.separable:
-            loss.jet(theta[:0], theta[:0], 2)
         self._plan = plan = Plan.of(network, loss, len(data), order=order)
+        _require_derivatives(plan)
         keep = _job("Keep", plan, kept=_TABLE, **_SAMPLES)
         self._multiply = _job("Product", plan, _TABLE, kept=_TABLE, directions=_TABLE)
         self._theta, length = np.array(theta, float), plan.width * sum(map(sum, plan.kept.values()))

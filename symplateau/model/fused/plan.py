@@ -41,9 +41,9 @@ class Plan:
         elif register < 8 and network.size > _WIDE:
             most = 2
         registers = next((count for count in (1, 2) if samples <= count * register), most)
-        return Plan(network.sizes, network.biases, network.activations, loss, register, registers, **options)
+        return _plan(network.sizes, network.biases, network.activations, loss, register, registers, **options)
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         """Lanes to a vector."""
         return self.register * self.registers
@@ -69,11 +69,14 @@ class Plan:
     def size(self) -> int:
         return self.offsets[-1]
 
-    @property
+    @functools.cached_property
     def kept(self) -> dict[str, tuple[int, ...]]:
         """The buffers that Hessian products need of each vector of samples, and their layers' lengths."""
         names = ("slopes", "deltas", "second_terms")[: self.order + 1]
         return {"values": self.sizes, **dict.fromkeys(names, self.sizes[1:])}
+
+
+_plan = functools.lru_cache(maxsize=256)(Plan)  # so that its properties are worked out once
 
 
 def compile_job(job: str, signature: jit.Signature, plan: Plan, **options: Any) -> Callable[..., None]:
