@@ -1,5 +1,6 @@
 """Run a group of starts to the end, in chunks that are short enough to interrupt."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,7 +87,8 @@ class Schedule:
         lost = (grown or len(used) > _GROWTH * len(problem.data)) and self._runs_away(theta[index])
         try:
             nodes[index] = used if lost else problem.with_data(used).samples(theta[index])
-        except LimitError:  # steeper than any quadrature
+        except LimitError as error:
+            logging.getLogger("symplateau").warning("A run is given up, and marked as diverged. %s", error)
             lost = True
         if lost:
             before[index], nodes[index] = np.nan, problem.data

@@ -15,11 +15,7 @@ from symplateau.validation import Array
 Block = tuple[Array, Array, Array]  # inputs (..., n, S), targets (..., m, S) and weights (S,)
 
 _BLOCK_ELEMENTS = 32_768  # in the widest layer, so that a layer's arrays stay in the cache
-BLOCK_UNIT = 256  # samples; every block but the last is a multiple of it
-
-# glibc returns the pages of each pass's temporaries to the system, at four times the cost of the arithmetic,
-# until it has once freed a larger block. This one is never touched, and so costs nothing.
-np.empty(2**21)
+_BLOCK_UNIT = 256  # samples; fewer would leave BLAS too little to do
 
 
 @dataclass
@@ -38,9 +34,13 @@ class Pass:
     domain: Domain
 
     @functools.cached_property
-    def bends(self) -> list[Array]:
+    def second_terms(self) -> list[Array]:
         """φ'' b of each hidden layer, for order 2."""
         return [jet[2] * back for jet, back in zip(self.jets, self.backs, strict=True)]
+
+    @property
+    def bends(self) -> list[Array]:
+        return self.second_terms
 
     def value(self) -> Array:
         return self.loss.value @ self.weights
@@ -77,9 +77,20 @@ def backpropagate(
     return Pass(matrices, inputs, jets, sums[-1], losses, weights, backs, deltas, targets, domain)
 
 
+@functools.cache
+def _keep_freed_pages() -> None:
+    """Free one large array, which is never touched and so costs nothing.
+
+    Until a program has done so, glibc hands each pass's temporaries back to the system, and the page faults
+    cost twice as much as the arithmetic. Smaller blocks do not avoid that.
+    """
+    np.empty(2**21)
+
+
 def blocks(network: Network, data: Data, scale: float = 1.0) -> Iterator[Block]:
     """The data in runs of samples, with weights that sum to `scale` over all runs."""
-    length = BLOCK_UNIT * max(1, _BLOCK_ELEMENTS // max(network.sizes) // BLOCK_UNIT)
+    _keep_freed_pages()
+    length = _BLOCK_UNIT * max(1, _BLOCK_ELEMENTS // max(network.sizes) // _BLOCK_UNIT)
     for start in range(0, len(data), length):
         rows = slice(start, start + length)
         yield data.inputs[rows].T, data.targets[rows].T, scale * data.weights[rows]

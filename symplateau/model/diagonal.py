@@ -21,7 +21,7 @@ def exact_diagonal(network: Network, state: Pass) -> Array:
     and each f travels down as a gradient does.
     """
     weights = _weights(network, state)
-    sources = [*state.bends, state.loss.curvature * state.weights]
+    sources = [*state.second_terms, state.loss.curvature * state.weights]
     curvatures = [source.copy() for source in sources]
 
     def descend(layer: int, factor: Array, weight: Array) -> None:
@@ -49,16 +49,20 @@ def recursive_diagonal(network: Network, state: Pass, order: int = 2) -> Array:
     """
     coupling: Any = 0 if state.loss.coupling is None else state.loss.coupling
     top = (state.loss.curvature - coupling**2) * state.weights
-    return _blocks(network, state, squares_backward(network, state, top, state.bends if order == 2 else ()))
+    return _blocks(
+        network, state, squares_backward(network, state, top, state.second_terms if order == 2 else ())
+    )
 
 
-def squares_backward(network: Network, state: Pass, top: Array, bends: Sequence[Array] = ()) -> list[Array]:
+def squares_backward(
+    network: Network, state: Pass, top: Array, second_terms: Sequence[Array] = ()
+) -> list[Array]:
     """Each layer's q in the recursion of Lemma 6, given that of the output layer."""
     weights, curvatures = _weights(network, state), [top]
     for layer in range(len(state.jets), 0, -1):
-        bend: Any = bends[layer - 1] if bends else 0
+        second_term: Any = second_terms[layer - 1] if second_terms else 0
         passed = weights[layer].T ** 2 @ curvatures[0]
-        curvatures.insert(0, kernels.sum_curvatures(state.jets[layer - 1][1], passed, bend))
+        curvatures.insert(0, kernels.sum_curvatures(state.jets[layer - 1][1], passed, second_term))
     return curvatures
 
 

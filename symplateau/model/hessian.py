@@ -49,7 +49,7 @@ def hessian_times(network: Network, state: Pass, directions: Array, order: int =
         block = rules.r_block(r_delta, x[bias:], delta, r_units[layer - 1])
         blocks.append(np.concatenate([rules.r_input_block(r_delta, x[:1]), block], -1) if bias else block)
         r_back = rules.r_backs(weights[layer], r_delta, changes[layer][..., bias:], delta)
-        r_delta = rules.r_deltas(slope, r_back, state.bends[layer - 1], r_sums[layer - 1])
+        r_delta = rules.r_deltas(slope, r_back, state.second_terms[layer - 1], r_sums[layer - 1])
     return network.pack([rules.r_input_block(r_delta, state.inputs[0]), *blocks[::-1]])
 
 

@@ -68,7 +68,7 @@ def _add_second_derivatives(network: Network, state: Pass, total: Array) -> None
     """The terms in ℓ', each of which stays within one hidden unit."""
     first, x, slope = network.slices[0], state.inputs[0], state.jets[0][1]
     units, length, outputs = len(slope), len(x), network.sizes[-1]
-    own = (_row_products(state.bends[0], x) @ x.T).reshape(units, length, length)
+    own = (_row_products(state.second_terms[0], x) @ x.T).reshape(units, length, length)
     _add_to_diagonal_blocks(total[first, first], own, units)
     incoming, outgoing = network.unpack(np.arange(network.size))
     mixed = (_row_products(state.deltas[1], slope) @ x.T).reshape(outputs, units, length)
