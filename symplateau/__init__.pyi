@@ -27,8 +27,10 @@ from .manifold import center_manifold as center_manifold
 from .model import Data as Data
 from .model import Network as Network
 from .model import Problem as Problem
+from .model.importers import from_jax as from_jax
 from .model.importers import from_sklearn as from_sklearn
 from .model.importers import from_torch as from_torch
+from .model.importers import to_jax as to_jax
 from .model.importers import to_sklearn as to_sklearn
 from .model.importers import to_torch as to_torch
 from .optimize.minimizers import minimize as minimize
