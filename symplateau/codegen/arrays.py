@@ -38,7 +38,9 @@ class ArrayBackend(Backend):
     def _body(self, routine: Routine) -> Iterator[str]:
         partial = _partial_outputs(routine)
         has_blocks = any(isinstance(output, Blocks) for output in routine.outputs)
-        has_identity = any(e.has(IDENTITY) for e in [*routine.outputs, *(v for _, v in routine.steps)])
+        has_identity = any(
+            IDENTITY in e.free_symbols for e in [*routine.outputs, *dict(routine.steps).values()]
+        )
 
         yield from self.convert(routine.arguments)
         if partial or has_blocks:

@@ -2,7 +2,7 @@
 
 import importlib
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -30,6 +30,14 @@ class Kernel:
     arguments: Sequence[sp.Symbol]
     outputs: Any
     steps: Sequence[tuple[sp.Symbol, sp.Expr]] = ()
+
+
+def needed(steps: Mapping[sp.Symbol, sp.Expr], outputs: Iterable[Any]) -> list[tuple[sp.Symbol, sp.Expr]]:
+    """Those of the steps that the outputs use, directly or through later steps."""
+    used = set().union(*(output.free_symbols for output in outputs))
+    for name, value in reversed(list(steps.items())):
+        used |= value.free_symbols if name in used else set()
+    return [(name, value) for name, value in steps.items() if name in used]
 
 
 def backend_for(target: str | Backend) -> Backend:

@@ -1,6 +1,7 @@
 """A page of derivations/: Markdown with LaTeX, and the comparisons that it reports."""
 
 import inspect
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,20 +9,23 @@ import sympy as sp
 from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
 
-from symplateau.codegen.tensors import Contract, collect, rank
+from symplateau.codegen.tensors import Blocks, Contract, Solve, collect, rank
 
+_LINE_LENGTH = 180  # in characters of LaTeX, which fill about the width of a printed page
 _NAMES = {
     "eye": "I",
     "lam": r"\lambda",
     "v_star": "{v^*}",
     "w_star": "{w^*}",
-    **{f"phi{k}": r"{\varphi" + ("'" * k if k < 4 else f"^{{({k})}}") + "}" for k in range(8)},
-    **{f"l{k}": r"{\ell" + ("'" * k if k < 4 else f"^{{({k})}}") + "}" for k in range(8)},
+    **{f"phi{k}": r"{\varphi" + ("'" * k if k < 4 else f"^{{({k})}}") + "}" for k in range(16)},
+    **{f"l{k}": r"{\ell" + ("'" * k if k < 4 else f"^{{({k})}}") + "}" for k in range(16)},
 }
 
 
 class _Latex(LatexPrinter):
     def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> str:
+        if derived := re.fullmatch(r"((?:D\d_)+)(\w+)", symbol.name):  # D3_D2_a is D_3 D_2 a
+            return f"{{{self._print(sp.Symbol(derived[2]))}^{{({','.join(derived[1][1::3])})}}}}"
         return _NAMES.get(symbol.name) or super()._print_Symbol(symbol, style)
 
     def _print_Mul(self, product: sp.Expr) -> str:
@@ -35,23 +39,35 @@ class _Latex(LatexPrinter):
             front = rf"\left({self._print(scalar)}\right)" if scalar.is_Add else self._print(scalar)
         return " ".join([front, *(self.parenthesize(f, PRECEDENCE["Mul"]) for f in tensors)]).strip()
 
-    def _print_Contract(self, atom: sp.Expr, exp: str | None = None) -> str:
-        tensor, *vectors = map(self._print, atom.args)
-        shapes = {(1, 1): r"({0} \cdot {1})", (2, 1): "{0} {1}", (2, 2): r"({1}^\top {0} {2})"}
-        form = shapes.get((rank(atom.args[0]), len(vectors)))
-        text = form.format(tensor, *vectors) if form else f"{tensor}[{', '.join(vectors)}]"
-        return text if exp is None else f"{text}^{{{exp}}}"
-
-    def _print_Outer(self, atom: sp.Expr) -> str:
-        return r"{} {}^\top".format(*map(self._print, atom.args))
-
-    def _print_Solve(self, atom: sp.Expr) -> str:
-        return r"\left({}\right)^{{-1}} \left({}\right)".format(*map(self._print, atom.args))
-
 
 def latex(value: Any) -> str:
     """LaTeX for an expression; a string is LaTeX already."""
-    return value if isinstance(value, str) else _Latex().doprint(value)
+    if isinstance(value, str):
+        return value
+    return _Latex().doprint(value.entries if isinstance(value, Blocks) else value)
+
+
+def aligned(*rows: tuple[Any, Any]) -> str:
+    """Equations, each a left and a right side, with long sums broken. A left side None makes a note."""
+    texts = (f"& {right}" if left is None else f"{latex(left)} &= {_broken(right)}" for left, right in rows)
+    lines = " \\\\\n".join(texts)
+    return f"\\begin{{aligned}}\n{lines}\n\\end{{aligned}}"
+
+
+def _broken(value: Any) -> str:
+    if len(whole := latex(value)) <= _LINE_LENGTH:
+        return whole
+    if isinstance(value, Solve):
+        return rf"\left({latex(value.args[0])}\right)^{{-1}} \Bigl({_broken(value.args[1])}\Bigr)"
+    if not isinstance(value, sp.Add):
+        return whole
+    first, *others = map(latex, value.as_ordered_terms())
+    lines = [first]
+    for term in (t if t.startswith("-") else f"+ {t}" for t in others):
+        if len(lines[-1]) + len(term) > _LINE_LENGTH:
+            lines.append(r"&\quad")
+        lines[-1] += f" {term}"
+    return " \\\\\n".join(lines)
 
 
 @dataclass(frozen=True)
@@ -81,8 +97,7 @@ class Page:
 
     def equations(self, *rows: tuple[Any, Any]) -> None:
         """Aligned equations, each a left and a right side."""
-        lines = " \\\\\n".join(f"{latex(left)} &= {latex(right)}" for left, right in rows)
-        self.parts.append(f"```math\n\\begin{{aligned}}\n{lines}\n\\end{{aligned}}\n```")
+        self.parts.append(f"```math\n{aligned(*rows)}\n```")
 
     def compare(self, name: str, *rows: tuple[Any, Any, Any], expected: bool = True) -> None:
         """Show the printed formula `name` and its difference from ours; rows are (left, ours, printed)."""

@@ -5,46 +5,100 @@ expands like any other. Generated code keeps a tensor's axes last, after any bat
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sympy as sp
+from sympy.printing.precedence import PRECEDENCE
+
+from symplateau.errors import InputError
 
 
-class Vector(sp.Symbol):
-    rank = 1
+class TensorSymbol(sp.Symbol):
+    """A real symbol with `rank` axes."""
 
+    rank: int
 
-class Tensor2(sp.Symbol):
-    rank = 2
+    def __new__(cls, name: str, rank: int) -> "TensorSymbol":
+        symbol = sp.Symbol.__xnew__(cls, name, real=True)
+        symbol.rank = rank
+        return symbol
 
+    def __getnewargs_ex__(self) -> tuple[tuple[str, int], dict[str, Any]]:
+        return (self.name, self.rank), {}
 
-class Tensor3(sp.Symbol):
-    rank = 3
-
-
-class Tensor4(sp.Symbol):
-    rank = 4
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return self.name, self.rank
 
 
 def tensor(name: str, rank: int) -> sp.Symbol:
     """A real symbol with `rank` axes."""
-    return (sp.Symbol, Vector, Tensor2, Tensor3, Tensor4)[rank](name, real=True)
+    return TensorSymbol(name, rank) if rank else sp.Symbol(name, real=True)
 
 
 IDENTITY = tensor("eye", 2)
 
 
-class Contract(sp.Function):
+class Multilinear(sp.Function):
+    """A function that is linear in each of its arguments."""
+
+    @classmethod
+    def eval(cls, *arguments: sp.Expr) -> sp.Expr | None:
+        return sp.S.Zero if sp.S.Zero in arguments else None
+
+    def differential(self, change: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+        """The first-order change, given that of each argument."""
+        slots = enumerate(self.args)
+        return sp.Add(*(self.func(*self.args[:i], change(old), *self.args[i + 1 :]) for i, old in slots))
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        if rank(symbol):
+            raise InputError(
+                f"{symbol} has axes. Differentiate in one of its entries, after `components(p)`."
+            )
+        return self.differential(lambda argument: argument.diff(symbol))
+
+    def _operands(self, printer: Any) -> list[str]:
+        return [printer.parenthesize(argument, PRECEDENCE["Func"]) for argument in self.args]
+
+
+class Contract(Multilinear):
     """T[a, b, ...]: a symmetric tensor applied to vectors. Ha and P·a are cases of it."""
 
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        first, *vectors = self._operands(printer)
+        forms = {(1, 1): r"({0} \cdot {1})", (2, 1): "{0} {1}", (2, 2): r"({1}^\top {0} {2})"}
+        form = forms.get((rank(self.args[0]), len(vectors)))
+        text = form.format(first, *vectors) if form else f"{first}[{', '.join(vectors)}]"
+        return text if exp is None else f"{text}^{{{exp}}}"
 
-class Outer(sp.Function):
+
+class Outer(Multilinear):
     """a bᵀ."""
 
+    def _latex(self, printer: Any) -> str:
+        return r"{} {}^\top".format(*self._operands(printer))
 
-class Solve(sp.Function):
+
+class Solve(Multilinear):
     """M⁻¹ a."""
+
+    @classmethod
+    def eval(cls, matrix: sp.Expr, vector: sp.Expr) -> sp.Expr | None:
+        return sp.S.Zero if vector == 0 else None
+
+    def differential(self, change: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+        matrix, vector = self.args
+        return Solve(matrix, change(vector) - Contract(change(matrix), self))
+
+    def _latex(self, printer: Any) -> str:
+        return r"\left({}\right)^{{-1}} \left({}\right)".format(*map(printer._print, self.args))
+
+
+def contract(first: sp.Symbol, *vectors: sp.Symbol) -> sp.Expr:
+    """`Contract` of symbols, in one order, so that equal terms are gathered."""
+    return Contract(first, *sorted(vectors, key=str)) if vectors else first
 
 
 class Total(sp.Function):
@@ -59,6 +113,21 @@ class Moment(sp.Function):
     """Moment(s, x, r): the sum over samples of the scalar s times r factors x."""
 
 
+class Product(Multilinear):
+    """The matrix product of two arrays whose symbols have no rank."""
+
+    def _latex(self, printer: Any) -> str:
+        return r"{} \, {}".format(*map(printer._print, self.args))
+
+
+class Transposed(Multilinear):
+    def _latex(self, printer: Any) -> str:
+        return rf"{printer._print(self.args[0])}^\top"
+
+
+_FIXED_RANKS = {Outer: 2, Solve: 1, Total: 0, Largest: 0}
+
+
 @dataclass(frozen=True)
 class Blocks:
     """A block matrix. `ranks` says which rows and columns stand for vectors (1) or scalars (0)."""
@@ -67,8 +136,9 @@ class Blocks:
     ranks: Sequence[int]
     column_ranks: Sequence[int]
 
-    def has(self, symbol: sp.Symbol) -> bool:
-        return self.entries.has(symbol)
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return self.entries.free_symbols
 
 
 def spans(ranks: Sequence[int]) -> list[tuple[sp.Expr, sp.Expr]]:
@@ -85,21 +155,38 @@ def rank(expression: sp.Expr, known: Mapping[sp.Symbol, int] | None = None) -> i
         return rank(expression.args[0], known) - len(expression.args[1:])
     if isinstance(expression, Moment):
         return int(expression.args[2])
-    fixed = {Outer: 2, Solve: 1, Total: 0, Largest: 0}
-    if expression.func in fixed:
-        return fixed[expression.func]
+    if expression.func in _FIXED_RANKS:
+        return _FIXED_RANKS[expression.func]
     return max((rank(argument, known) for argument in expression.args), default=0)
+
+
+def differential(expression: sp.Expr, tangent: Callable[[sp.Symbol], sp.Expr]) -> sp.Expr:
+    """The first-order change of an expression, when each symbol moves by its tangent."""
+    if expression.is_Atom:
+        return tangent(expression) if expression.is_Symbol else sp.S.Zero
+    if isinstance(expression, Multilinear):
+        return expression.differential(lambda argument: differential(argument, tangent))
+    changes = [differential(argument, tangent) for argument in expression.args]
+    if expression.is_Add:
+        return sp.Add(*changes)
+    slots = {sp.Dummy(real=True): argument for argument in expression.args}
+    shell = expression.func(*slots)
+    return sp.Add(*(shell.diff(s).xreplace(slots) * d for s, d in zip(slots, changes, strict=True) if d != 0))
 
 
 def collect(expression: sp.Expr) -> sp.Expr:
     """Gather the terms of each tensor atom and factor their scalar coefficients."""
     expression = sp.expand(expression)
     atoms = [s for s in expression.free_symbols if rank(s)]
-    groups: dict[sp.Expr, sp.Expr] = {}
+    groups: dict[sp.Expr, list[sp.Expr]] = {}
     for term in sp.Add.make_args(expression):
         coefficient, atom = term.as_independent(*atoms, as_Add=False)
-        groups[atom] = groups.get(atom, 0) + coefficient
-    return sp.Add(*(sp.factor(coefficient) * atom for atom, coefficient in groups.items()))
+        groups.setdefault(atom, []).append(coefficient)
+    return sp.Add(*(_factored(terms) * atom for atom, terms in groups.items()))
+
+
+def _factored(terms: list[sp.Expr]) -> sp.Expr:
+    return sp.factor(sp.Add(*terms)) if len(terms) > 1 or terms[0].has(sp.Add) else terms[0]
 
 
 def linear_map(expression: sp.Expr, variable: sp.Symbol) -> sp.Expr:

@@ -20,11 +20,11 @@ def h_at_1(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     P = np.asarray(P, dtype=float)
     Q = np.asarray(Q, dtype=float)
     R = np.asarray(R, dtype=float)
-    a = np.linalg.solve(H + Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u) + ((1/4)*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
-    b = -np.einsum("...i,...i->...", P, a)/R - 1/4*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star)
+    a_2 = np.linalg.solve(H + Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u) + ((1/4)*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
+    b_2 = -np.einsum("...i,...i->...", P, a_2)/R - 1/4*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star)
     return (
-        a,
-        b,
+        a_2,
+        b_2,
     )
 
 
@@ -38,17 +38,18 @@ def leading_at_1(u: Any, c: Any, v_star: Any, H: Any) -> Any:
     v_star = np.asarray(v_star, dtype=float)
     H = np.asarray(H, dtype=float)
     batch = np.broadcast_shapes(u.shape[:-1], c.shape, v_star.shape, H.shape[:-2])
-    t0 = (1/2)/v_star
+    f_2 = ((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u)
+    g_2 = (1/2)*np.einsum("...ij,...i,...j->...", H, u, u)/v_star
     return (
-        (c*t0)[..., None]*np.einsum("...ij,...j->...i", H, u),
-        t0*np.einsum("...ij,...i,...j->...", H, u, u) + np.zeros(batch),
+        f_2,
+        g_2 + np.zeros(batch),
     )
 
 
 def reduced_at_1(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T: Any) -> Any:
     """(u', z') on the center manifold to third order, at the offsets (u, c) from ξ_1.
 
-    Operations: 70.
+    Operations: 76.
     """
     u = np.asarray(u, dtype=float)
     c = np.asarray(c, dtype=float)
@@ -58,26 +59,16 @@ def reduced_at_1(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T:
     Q = np.asarray(Q, dtype=float)
     R = np.asarray(R, dtype=float)
     T = np.asarray(T, dtype=float)
-    a = np.linalg.solve(H + Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u) + ((1/4)*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
-    b = -np.einsum("...i,...i->...", P, a)/R - 1/4*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star)
-    t0 = 1/v_star
-    t1 = t0[..., None]*u
-    t2 = 1/v_star**2
-    t3 = 2*v_star
+    f_2 = ((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u)
+    g_2 = (1/2)*np.einsum("...ij,...i,...j->...", H, u, u)/v_star
+    a_2 = np.linalg.solve(H + Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u) + ((1/4)*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
+    b_2 = -np.einsum("...i,...i->...", P, a_2)/R - 1/4*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star)
+    f_3 = (-R*b_2/v_star)[..., None]*u + ((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, a_2) + (-1/4*c/v_star)[..., None]*np.einsum("...ijk,...j,...k->...i", T, u, u) + (-np.einsum("...i,...i->...", P, a_2)/v_star)[..., None]*u + (-1/4*(2*b_2*v_star + c**2)/v_star**2)[..., None]*np.einsum("...ij,...j->...i", H, u)
+    g_3 = -b_2*np.einsum("...i,...i->...", P, u)/v_star - 1/2*c*np.einsum("...ij,...i,...j->...", H, u, u)/v_star**2 - np.einsum("...ij,...i,...j->...", Q, a_2, u)/v_star - 1/6*np.einsum("...ijk,...i,...j,...k->...", T, u, u, u)/v_star
     return (
-        (-R*b)[..., None]*t1 + ((1/2)*c*t0)[..., None]*np.einsum("...ij,...j->...i", H, a) + (-1/4*c*t0)[..., None]*np.einsum("...ijk,...j,...k->...i", T, u, u) + (-np.einsum("...i,...i->...", P, a))[..., None]*t1 + (-1/4*t2*(b*t3 + c**2 - c*t3))[..., None]*np.einsum("...ij,...j->...i", H, u),
-        -b*t0*np.einsum("...i,...i->...", P, u) - t0*np.einsum("...ij,...i,...j->...", Q, a, u) - 1/6*t0*np.einsum("...ijk,...i,...j,...k->...", T, u, u, u) - 1/2*t2*(c - v_star)*np.einsum("...ij,...i,...j->...", H, u, u),
+        f_2 + f_3,
+        g_2 + g_3,
     )
-
-
-def first_integral(u: Any, c: Any) -> Any:
-    """The constant C of (3.10), at either end.
-
-    Operations: 3.
-    """
-    u = np.asarray(u, dtype=float)
-    c = np.asarray(c, dtype=float)
-    return -c**2 + np.einsum("...i,...i->...", u, u)
 
 
 def h_at_0(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
@@ -92,11 +83,11 @@ def h_at_0(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     P = np.asarray(P, dtype=float)
     Q = np.asarray(Q, dtype=float)
     R = np.asarray(R, dtype=float)
-    a = np.linalg.solve(H + Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u) + ((1/4)*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
-    b = -np.einsum("...i,...i->...", P, a)/R - 1/4*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star)
+    a_2 = np.linalg.solve(H + Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u) + ((1/4)*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
+    b_2 = -np.einsum("...i,...i->...", P, a_2)/R - 1/4*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star)
     return (
-        a,
-        b,
+        a_2,
+        b_2,
     )
 
 
@@ -110,17 +101,18 @@ def leading_at_0(u: Any, c: Any, v_star: Any, H: Any) -> Any:
     v_star = np.asarray(v_star, dtype=float)
     H = np.asarray(H, dtype=float)
     batch = np.broadcast_shapes(u.shape[:-1], c.shape, v_star.shape, H.shape[:-2])
-    t0 = (1/2)/v_star
+    f_2 = (-1/2*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u)
+    g_2 = -1/2*np.einsum("...ij,...i,...j->...", H, u, u)/v_star
     return (
-        (-c*t0)[..., None]*np.einsum("...ij,...j->...i", H, u),
-        -t0*np.einsum("...ij,...i,...j->...", H, u, u) + np.zeros(batch),
+        f_2,
+        g_2 + np.zeros(batch),
     )
 
 
 def reduced_at_0(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T: Any) -> Any:
     """(u', z') on the center manifold to third order, at the offsets (u, c) from ξ_0.
 
-    Operations: 70.
+    Operations: 78.
     """
     u = np.asarray(u, dtype=float)
     c = np.asarray(c, dtype=float)
@@ -130,13 +122,23 @@ def reduced_at_0(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T:
     Q = np.asarray(Q, dtype=float)
     R = np.asarray(R, dtype=float)
     T = np.asarray(T, dtype=float)
-    a = np.linalg.solve(H + Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u) + ((1/4)*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
-    b = -np.einsum("...i,...i->...", P, a)/R - 1/4*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star)
-    t0 = 1/v_star
-    t1 = t0[..., None]*u
-    t2 = 1/v_star**2
-    t3 = 2*v_star
+    f_2 = (-1/2*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u)
+    g_2 = -1/2*np.einsum("...ij,...i,...j->...", H, u, u)/v_star
+    a_2 = np.linalg.solve(H + Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, u) + ((1/4)*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
+    b_2 = -np.einsum("...i,...i->...", P, a_2)/R - 1/4*np.einsum("...ij,...i,...j->...", H, u, u)/(R*v_star)
+    f_3 = (-R*b_2/v_star)[..., None]*u + ((1/2)*c/v_star)[..., None]*np.einsum("...ij,...j->...i", H, a_2) + (-1/4*c/v_star)[..., None]*np.einsum("...ijk,...j,...k->...i", T, u, u) + (-np.einsum("...i,...i->...", P, a_2)/v_star)[..., None]*u + (-1/4*(2*b_2*v_star + c**2)/v_star**2)[..., None]*np.einsum("...ij,...j->...i", H, u)
+    g_3 = -b_2*np.einsum("...i,...i->...", P, u)/v_star - 1/2*c*np.einsum("...ij,...i,...j->...", H, u, u)/v_star**2 - np.einsum("...ij,...i,...j->...", Q, a_2, u)/v_star - 1/6*np.einsum("...ijk,...i,...j,...k->...", T, u, u, u)/v_star
     return (
-        (-R*b)[..., None]*t1 + ((1/2)*c*t0)[..., None]*np.einsum("...ij,...j->...i", H, a) + (-1/4*c*t0)[..., None]*np.einsum("...ijk,...j,...k->...i", T, u, u) + (-np.einsum("...i,...i->...", P, a))[..., None]*t1 + (-1/4*t2*(b*t3 + c**2 + c*t3))[..., None]*np.einsum("...ij,...j->...i", H, u),
-        -b*t0*np.einsum("...i,...i->...", P, u) - t0*np.einsum("...ij,...i,...j->...", Q, a, u) - 1/6*t0*np.einsum("...ijk,...i,...j,...k->...", T, u, u, u) - 1/2*t2*(c + v_star)*np.einsum("...ij,...i,...j->...", H, u, u),
+        f_2 + f_3,
+        g_2 + g_3,
     )
+
+
+def first_integral(u: Any, c: Any) -> Any:
+    """The constant C of (3.10), at either end.
+
+    Operations: 3.
+    """
+    u = np.asarray(u, dtype=float)
+    c = np.asarray(c, dtype=float)
+    return -c**2 + np.einsum("...i,...i->...", u, u)

@@ -3,11 +3,12 @@
 from typing import Any
 
 import sympy as sp
+from sympy.core.alphabets import greeks
 
 from symplateau.codegen.kernel import Kernel, rename
 from symplateau.codegen.stable import derivatives
 from symplateau.codegen.tensors import Largest, Total, tensor
-from symplateau.errors import InputError
+from symplateau.errors import AssumptionError, InputError
 
 a, y, t = sp.symbols("a y t", real=True)
 
@@ -31,38 +32,86 @@ LOSSES = {
 }
 SOFTMAX = "softmax_cross_entropy"
 
+Constants = dict[sp.Symbol, sp.Symbol]  # the user's symbol for each of ours
+# A constant keeps its name only if that means nothing else in any target's code.
+_CONSTANT_NAMES = {*greeks, *"bcdefghkmnqruvwxz"} - {"lambda", "pi"}
+
 _KINKS = (sp.Abs, sp.Max, sp.Min, sp.Heaviside, sp.sign, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod, sp.frac)
 
 
 def activation_expression(activation: Any) -> sp.Expr:
     """An activation, given by name, as an expression in one symbol or as a Lambda, in our symbol a."""
-    if isinstance(activation, str) and activation.lower() in ACTIVATIONS:
-        return ACTIVATIONS[activation.lower()]
-    if isinstance(activation, sp.FunctionClass) and 1 in activation.nargs:
-        activation = activation(a)
-    if isinstance(activation, sp.Lambda) and len(activation.variables) == 1:
-        return _exact(rename(activation.expr, {activation.variables[0]: a}))
-    if not isinstance(activation, sp.Expr) or len(activation.free_symbols) != 1:
-        raise InputError(
-            f"`activation` must be one of {', '.join(ACTIVATIONS)}, or a SymPy expression in exactly "
-            f"one symbol; not {activation!r}."
-        )
-    return _exact(rename(activation, dict.fromkeys(activation.free_symbols, a)))
+    return _without_constants(*read_activation(activation))
 
 
 def loss_expression(loss: Any) -> sp.Expr:
     """The loss of one output, given by name or as a Lambda, in our symbols y and t."""
+    return _without_constants(*read_loss(loss))
+
+
+def read_activation(activation: Any) -> tuple[sp.Expr, Constants]:
+    """An activation in our symbols, and the user's symbol for each of its free constants."""
+    if isinstance(activation, str) and activation.lower() in ACTIVATIONS:
+        return ACTIVATIONS[activation.lower()], {}
+    if isinstance(activation, sp.FunctionClass) and 1 in activation.nargs:
+        activation = activation(a)
+    if isinstance(activation, sp.Lambda):
+        variables, activation = list(activation.variables), activation.expr
+    else:
+        variables = list(activation.free_symbols) if isinstance(activation, sp.Expr) else []
+        if len(variables) > 1:
+            variables = [symbol for symbol in variables if str(symbol) in ("a", "x", "y", "z")]
+    if len(variables) != 1:
+        raise InputError(
+            f"`activation` must be one of {', '.join(ACTIVATIONS)}, a SymPy expression in exactly one symbol "
+            f"besides its constants, or a sympy.Lambda(symbol, ...); not {activation!r}."
+        )
+    return _in_our_symbols(activation, {variables[0]: a})
+
+
+def read_loss(loss: Any) -> tuple[sp.Expr, Constants]:
+    """The loss of one output in our symbols, and the user's symbol for each of its free constants."""
     if isinstance(loss, str) and loss.lower() in LOSSES:
-        return LOSSES[loss.lower()]
+        return LOSSES[loss.lower()], {}
+    if isinstance(loss, str) and loss.lower() == SOFTMAX:
+        raise InputError(f"These formulas are for one output. Use kernels.{SOFTMAX}_jet2 for this loss.")
     if not isinstance(loss, sp.Lambda) or len(loss.signature) != 2 or len(loss.variables) != 2:
         raise InputError(
             f"`loss` must be one of {', '.join([*LOSSES, SOFTMAX])}, or a "
             f"sympy.Lambda((output, target), ...); not {loss!r}."
         )
-    expression = _exact(rename(loss.expr, dict(zip(loss.variables, (y, t), strict=True))))
+    expression, constants = _in_our_symbols(loss.expr, dict(zip(loss.variables, (y, t), strict=True)))
     if not expression.has(y):
         raise InputError(f"The loss {loss} does not depend on the output, its first variable.")
+    return expression, constants
+
+
+def _in_our_symbols(expression: sp.Expr, variables: dict[sp.Symbol, sp.Symbol]) -> tuple[sp.Expr, Constants]:
+    constants: Constants = {}
+    for index, given in enumerate(sorted(expression.free_symbols - set(variables), key=str)):
+        name = str(given) if str(given) in _CONSTANT_NAMES - set(map(str, constants)) else f"k{index}"
+        sign = "positive" if given.is_positive else "negative" if given.is_negative else "nonzero"
+        constants[sp.Symbol(name, **{sign: True})] = given
+    return exact(
+        rename(expression, variables | {given: ours for ours, given in constants.items()})
+    ), constants
+
+
+def _without_constants(expression: sp.Expr, constants: Constants) -> sp.Expr:
+    if constants:
+        raise InputError(
+            f"{expression.xreplace(constants)} depends on {sorted(map(str, constants.values()))}; give these "
+            "values first. A network's activation is an expression in exactly one symbol."
+        )
     return expression
+
+
+def require_smooth(expression: sp.Expr, variable: sp.Symbol) -> None:
+    if not is_smooth(expression, variable):
+        raise AssumptionError(
+            f"{expression} has a kink, or cannot be shown to have none, and the theory needs second "
+            "derivatives. Try a smooth function, such as softplus in place of ReLU."
+        )
 
 
 def is_smooth(expression: sp.Expr, variable: sp.Symbol) -> bool:
@@ -132,7 +181,7 @@ def softmax_kernel() -> Kernel:
     )
 
 
-def _exact(expression: sp.Expr) -> sp.Expr:
+def exact(expression: sp.Expr) -> sp.Expr:
     """Floats as the decimals that they print as, so that 0.5 is 1/2 and a**2.0 is a square."""
     if expression.has(sp.I, sp.nan, sp.oo, -sp.oo, sp.zoo):
         raise InputError(f"{expression} must be real and finite.")

@@ -127,23 +127,6 @@ def _integrand(result: sp.Expr, p: int, index: int) -> sp.Expr:
     return entry(result.xreplace(atoms), index)
 
 
-def value(expression: sp.Expr, values: Mapping[sp.Symbol, sp.Matrix]) -> sp.Matrix | sp.Expr:
-    """An expression in tensors of rank 2 at most, for explicit matrices, columns and numbers."""
-    if expression.is_Atom:
-        return values.get(expression, expression)
-    first, *others = (value(argument, values) for argument in expression.args)
-    if isinstance(expression, Contract):
-        product = first.T * others[0] if len(others) == 1 else others[0].T * first * others[1]
-        return product if rank(expression) else product[0]
-    if isinstance(expression, Outer):
-        return first * others[0].T
-    if isinstance(expression, Solve):
-        return first.LUsolve(others[0])
-    if expression.is_Pow:
-        return first ** others[0]
-    return sum(others, first) if expression.is_Add else sp.prod(others, first)
-
-
 def vector_output_loss(p: int, m: int) -> tuple[sp.Expr, list[Sequence[sp.Symbol]], Sequence[sp.Symbol]]:
     """One sample's loss with m outputs, exact to second order; (w1 - w*, w2 - w*, v1, v2); and v*."""
     w_offsets = [sp.symbols(f"{name}_:{p}", real=True) for name in ("d1", "d2")]

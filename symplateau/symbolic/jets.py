@@ -1,13 +1,18 @@
 """An undetermined activation and loss, and truncated Taylor expansions of expressions in them."""
 
 import functools
+import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import sympy as sp
-from sympy.polys.ring_series import rs_mul
 
-_HIGHEST = 8
+from symplateau.series.monomials import monomials
+from symplateau.series.series import Series
+
+_HIGHEST = 12
 phi = sp.symbols(f"phi:{_HIGHEST}", real=True)  # φ, φ', ... at w*·x
 ell = sp.symbols(f"l:{_HIGHEST}", real=True)  # ℓ, ℓ', ... at the output of θ*
 
@@ -31,64 +36,49 @@ class Ell(Undetermined):
 
 def taylor(expressions: Sequence[sp.Expr], weights: Mapping[sp.Symbol, int], order: int) -> list[sp.Expr]:
     """The terms up to `order`, where each small symbol counts its weight and all others count 0."""
-    symbols = set().union(*(e.free_symbols for e in expressions)) | {*phi, *ell}
-    series = _Series(sorted(symbols, key=str), weights, order)
-    return [series.to_expression(series.of(expression)) for expression in expressions]
+    return [sp.Add(*parts) for parts in homogeneous_parts(expressions, weights, order)]
 
 
-class _Series:
-    """Polynomials in a grading variable t, whose coefficients have reciprocals as further generators."""
+def homogeneous_parts(
+    expressions: Sequence[sp.Expr], weights: Mapping[sp.Symbol, int], order: int
+) -> list[list[sp.Expr]]:
+    """For each expression, its terms of order 0, of order 1, and so on up to `order`."""
+    whole = sp.Tuple(*expressions)
+    symbols = sorted(whole.free_symbols | {*phi, *ell}, key=str)
+    # The series is in the order of smallness. Its coefficients are polynomials, in the symbols and in the
+    # reciprocal of each denominator's constant term.
+    denominators = list(sp.ordered({power.base for power in whole.atoms(sp.Pow) if power.exp < 0}))
+    ring, *generators = sp.ring([*symbols, *(sp.Dummy() for _ in denominators)], sp.QQ)
+    generator = dict(zip([*symbols, *(("1/", d) for d in denominators)], generators, strict=True))
+    values = list(ring.symbols)
 
-    def __init__(self, symbols: list[sp.Symbol], weights: Mapping[sp.Symbol, int], order: int) -> None:
-        self.ring, self.t, *generators = sp.ring(
-            [sp.Dummy(), *symbols, *sp.symbols("r:8", cls=sp.Dummy)], sp.QQ
-        )
-        self.order = order
-        self.graded = {s: g * self.t ** weights.get(s, 0) for s, g in zip(symbols, generators, strict=False)}
-        self.spare = generators[len(symbols) :]
-        self.reciprocals: dict[Any, Any] = {}
-        self.of = functools.cache(self._of)
+    def monomial(coefficient: Any, degree: int) -> Series:
+        coefficients = np.array([coefficient if k == degree else ring.zero for k in range(order + 1)], object)
+        return Series(coefficients, monomials(1, order))
 
-    def to_expression(self, series: Any) -> sp.Expr:
-        values = list(self.ring.symbols)
-        values[0] = sp.S.One
-        for denominator, generator in self.reciprocals.items():
-            values[self.ring.index(generator)] = 1 / sp.factor(denominator.as_expr(*values))
-        return self._times(series, self.ring.one).as_expr(*values)
+    @functools.cache
+    def reciprocal(denominator: sp.Expr) -> Series:
+        inverse, series = generator["1/", denominator], expand(denominator)
+        values[ring.index(inverse)] = 1 / sp.factor(ring(series.constant).as_expr(*values))
+        return series.compose([(-inverse) ** k * inverse for k in range(order + 1)])[0]
 
-    def _times(self, left: Any, right: Any) -> Any:
-        return rs_mul(left, right, self.t, self.order + 1)
-
-    def _of(self, expression: sp.Expr) -> Any:
+    @functools.cache
+    def expand(expression: sp.Expr) -> Series:
         if expression.is_Symbol:
-            return self.graded[expression]
+            return monomial(generator[expression], weights.get(expression, 0))
         if expression.is_Rational:
-            return self.ring(expression)
-        if expression.is_Add:
-            return sum(map(self.of, expression.args), self.ring.zero)
-        if expression.is_Mul:
-            return functools.reduce(self._times, map(self.of, expression.args))
-        if expression.is_Pow:
-            base = self.of(expression.base)
+            return monomial(ring(expression), 0)
+        if expression.is_Add or expression.is_Mul:
             return functools.reduce(
-                self._times, [base if expression.exp > 0 else self._inverse(base)] * abs(expression.exp)
+                operator.add if expression.is_Add else operator.mul, map(expand, expression.args)
             )
-        derivative, distance = expression.args
-        values = expression.at_base[derivative:]
-        return self._compose(
-            [self.graded[s] / sp.factorial(k) for k, s in enumerate(values)], self.of(distance)
-        )
+        if expression.is_Pow:
+            return (expand if expression.exp > 0 else reciprocal)(expression.base) ** int(abs(expression.exp))
+        derivative, distance = int(expression.args[0]), expand(expression.args[1])
+        assert not distance.constant, "a function is expanded away from its base point"
+        at_base = expression.at_base[derivative : derivative + order + 1]
+        terms = (expand(s) * distance**k * ring(sp.QQ(1, math.factorial(k))) for k, s in enumerate(at_base))
+        return functools.reduce(operator.add, terms)
 
-    def _inverse(self, series: Any) -> Any:
-        constant = series.coeff_wrt(self.t, 0)
-        if constant not in self.reciprocals:
-            self.reciprocals[constant] = self.spare.pop()
-        reciprocal = self.reciprocals[constant]
-        return self._compose([reciprocal] * (self.order + 1), reciprocal * (constant - series))
-
-    def _compose(self, coefficients: list[Any], small: Any) -> Any:
-        assert not small.coeff_wrt(self.t, 0), "a function is expanded away from its base point"
-        total, power = self.ring.zero, self.ring.one
-        for coefficient in coefficients[: self.order + 1]:
-            total, power = total + coefficient * power, self._times(power, small)
-        return total
+    expanded = [expand(expression) for expression in expressions]
+    return [[ring(part).as_expr(*values) for part in series.coefficients] for series in expanded]

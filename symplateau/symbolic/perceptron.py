@@ -16,6 +16,7 @@ from symplateau.symbolic.jets import Ell, Phi, phi
 b, c = sp.symbols("b c", real=True)
 s1, s2 = sp.symbols("s1 s2", real=True)  # (w_i - w*)·x
 OFFSETS = (a, b, u, c)
+RANKS = (1, 0, 1, 0)  # of the offsets
 RATES = (r"\dot w", r"\dot v", r"\dot u", r"\dot z")
 
 OUTPUT = v1 * Phi(0, s1) + v2 * Phi(0, s2)
@@ -61,14 +62,16 @@ def blocks(rows: Sequence[sp.Expr]) -> sp.Matrix:
     return sp.Matrix([[linear_map(row, offset) for offset in OFFSETS] for row in rows])
 
 
-def solve_fast(vector_equation: sp.Expr, scalar_equation: sp.Expr) -> list[tuple[sp.Symbol, sp.Expr]]:
+def solve_fast(
+    vector_equation: sp.Expr, scalar_equation: sp.Expr, a: sp.Symbol = a, b: sp.Symbol = b
+) -> dict[sp.Symbol, sp.Expr]:
     """a, and b in terms of a, at which two expressions that are affine in them vanish."""
     b_value = collect(b - scalar_equation / linear_map(scalar_equation, b))
     remaining = sp.expand(vector_equation.subs(b, b_value))
     forcing = remaining.as_independent(a, as_Add=True)[0]
     matrix = linear_map(remaining, a)
     sign = -1 if matrix.coeff(next(iter(matrix.atoms(Outer)))).could_extract_minus_sign() else 1
-    return [(a, Solve(collect(-sign * matrix), collect(sign * forcing))), (b, b_value)]
+    return {a: Solve(collect(-sign * matrix), collect(sign * forcing)), b: b_value}
 
 
 def metric(chart: Chart) -> sp.Matrix:

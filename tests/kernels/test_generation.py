@@ -18,7 +18,7 @@ from symplateau.model import Activation
 from symplateau.series.domains import FLOATS, Multiprecision
 from symplateau.symbolic import components, generate, perceptron
 from symplateau.symbolic.charts import CENTER
-from symplateau.symbolic.derivations.expansions import slow_rates
+from symplateau.symbolic.derivations import expansions
 from symplateau.symbolic.expectations import H
 
 ROOT = Path(__file__).parents[2]
@@ -86,7 +86,8 @@ def test_an_interrupted_derive_leaves_no_half_written_file(tmp_path, monkeypatch
 def test_the_componentwise_check_notices_a_flipped_sign():
     samples = components.split(components.flow(CENTER, 1, 2), 2)[2]
     page = Page("test", "", "")
-    for rate in (slow_rates(1)[0], slow_rates(1)[0].subs(perceptron.c, -perceptron.c)):
+    right = expansions.derive()["u'"]
+    for rate in (right, right.subs(perceptron.c, -perceptron.c)):
         assert rate.has(H)
         page.confirm("check", *components.differences(rate, samples, 2, order=2))
     assert [comparison.agrees for comparison in page.comparisons] == [True, False]

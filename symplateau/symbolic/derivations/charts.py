@@ -1,5 +1,7 @@
 """The charts, their inverses and Jacobians, and the flow (3.4) in each."""
 
+import functools
+
 import sympy as sp
 
 from symplateau.codegen.kernel import Kernel
@@ -7,13 +9,29 @@ from symplateau.codegen.page import Page, latex
 from symplateau.codegen.tensors import IDENTITY, Blocks, Outer, collect, rank, tensor
 from symplateau.symbolic import components
 from symplateau.symbolic.charts import CHARTS, THETA, XI, Chart, lam, u, v, v_star, w, w_star, z
-from symplateau.symbolic.derivations import Derivation
 from symplateau.symbolic.expectations import a
+from symplateau.symbolic.result import Named
 
+POSITION = 1
 _XI_RANKS, _THETA_RANKS = [rank(s) for s in XI], [rank(s) for s in THETA]
 
 
-def derive() -> Derivation:
+@functools.cache
+def derive() -> Named:
+    """For each chart: "center w" and so on, its inverse "center w1" and so on, and "center J"."""
+    named: Named = {}
+    for chart in CHARTS:
+        both_ways = [*zip(XI, chart.forward, strict=True), *chart.inverse.items()]
+        named |= {f"{chart.name} {name}": value for name, value in both_ways}
+        named[f"{chart.name} J"] = Blocks(chart.jacobian, _XI_RANKS, _THETA_RANKS)
+    return named
+
+
+def kernels() -> list[Kernel]:
+    return [kernel for chart in CHARTS for kernel in _kernels(chart)]
+
+
+def page() -> Page:
     page = Page("charts", "The four charts", "Inverses, Jacobians, and the flow (3.4) in each chart.")
     page.text(
         r"""Two hidden units have parameters $\theta = (w_1, w_2, v_1, v_2)$, with $w_i$ of any length
@@ -27,11 +45,9 @@ def derive() -> Derivation:
         linearization has the rank of the Hessian. Below, each inverse comes from solving for the
         scalars and then for the vectors, and $a = w - w^*$."""
     )
-    kernels = []
     for chart in CHARTS:
         _describe(page, chart)
-        kernels += _kernels(chart)
-    return Derivation(page, kernels, position=1)
+    return page
 
 
 def _describe(page: Page, chart: Chart) -> None:
@@ -91,6 +107,6 @@ def _kernels(chart: Chart) -> list[Kernel]:
             f"{chart.name}_jacobian",
             f"{chart.title}: the matrix ∂(w, v, u, z)/∂(w1, w2, v1, v2).",
             [*THETA, *base],
-            Blocks(chart.jacobian, _XI_RANKS, _THETA_RANKS),
+            derive()[f"{chart.name} J"],
         ),
     ]

@@ -1,21 +1,49 @@
 """The Hessian where a unit is split into k copies, with or without a weight penalty."""
 
+import functools
+
 import sympy as sp
 
 from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.page import Page
-from symplateau.codegen.tensors import Contract, tensor
+from symplateau.codegen.tensors import IDENTITY, Blocks, Contract, tensor
 from symplateau.symbolic.charts import lam, u, v_star
-from symplateau.symbolic.derivations import Derivation
 from symplateau.symbolic.expectations import CRITICAL, MOMENTS, A, H, U, expectation
 from symplateau.symbolic.jets import Ell, Phi, ell, phi, taylor
+from symplateau.symbolic.result import Named
 
 k, z, b = sp.symbols("k z b", real=True)
 M, pull = tensor("M", 1), tensor("g", 1)
 _PENALTIES = sp.symbols("pi_w pi_v", real=True)  # of the merged unit
+_ALPHA, _BETA = sp.symbols("alpha beta", real=True)  # the penalties of each copy
+POSITION = 4
 
 
-def derive() -> Derivation:
+@functools.cache
+def derive() -> Named:
+    """One copy's term "q", the "gain" of parting it, and the Hessians "S_parting" and "S_copy" in (u, z)."""
+    gain = -_mean(_second_order(_PARTING, ell[1])).subs(z * Contract(M, u), Contract(pull, u))
+    named: Named = {"q": _mean(_second_order([(lam, U, z)], ell[1])), "gain": gain}
+    for name, (of_H, of_M, of_w, of_v) in _curvatures().items():
+        matrix = sp.Matrix([[of_H * H + of_w * IDENTITY, of_M * M], [of_M * M, of_v]])
+        named[f"S_{name}"] = Blocks(matrix, (1, 0), (1, 0))
+    return named
+
+
+def kernels() -> list[Kernel]:
+    doc = "The fall of the data's loss, to second order, as a copy of share lam parts by u and z; g is Mᵀz."
+    found = [Kernel("parting_gain", doc, [lam, u, pull, H], derive()["gain"])]
+    for name, (of_H, of_M, of_w, of_v) in _curvatures().items():
+        doc = (
+            f"The multiples of H, M and the merged unit's incoming and outgoing penalties in the Hessian "
+            f"S_{name}, for a share lam among k copies."
+        )
+        factors = [of_H, of_M, of_w / _PENALTIES[0], of_v / _PENALTIES[1]]
+        found.append(Kernel(f"{name}_curvatures", doc, [lam, k], factors))
+    return found
+
+
+def page() -> Page:
     page = Page("copies", "Any number of copies", "The Hessian for k copies, with or without a penalty.")
     page.text(
         r"""Split a unit into $k$ copies with shares $\lambda_i$ that sum to 1. Write their weights as
@@ -25,8 +53,7 @@ def derive() -> Derivation:
         has $m$ rows. To second order the loss is that of the narrower network at $(a, b)$, plus one term
         for each copy:"""
     )
-    one = _second_order([(lam, U, z)], ell[1])
-    page.equations(("q(\\lambda, u, z)", _mean(one)))
+    page.equations(("q(\\lambda, u, z)", derive()["q"]))
     page.confirm(
         "For 2, 3 and 4 copies, compared with the expansion of the whole loss", *map(_gap, (2, 3, 4))
     )
@@ -39,7 +66,9 @@ def derive() -> Derivation:
         every share is positive, and a negative definite one when exactly one is. With $H$ nonsingular and
         no share zero, the nullity is $(k - 1) m$."""
     )
-    return Derivation(page, [_gain(page), *_penalty(page)], position=4)
+    _gain(page)
+    _penalty(page)
+    return page
 
 
 def _second_order(copies: list[tuple[sp.Expr, sp.Expr, sp.Expr]], slope: sp.Expr) -> sp.Expr:
@@ -71,58 +100,56 @@ def _gap(count: int) -> sp.Expr:
 _PARTING = [(lam, (1 - lam) * U, z), (1 - lam, -lam * U, -z)]
 
 
-def _gain(page: Page) -> Kernel:
-    page.section("Parting one copy from the others")
-    page.text(
-        r"""Move a copy of share $\lambda$ by $(1 - \lambda) u$ and $z$, and each other one by $-\lambda u$
-        and $-z/(k - 1)$. With $g = M^\top z$, the data's loss falls by"""
-    )
-    gain = -_mean(_second_order(_PARTING, ell[1])).subs(z * Contract(M, u), Contract(pull, u))
-    page.equations((r"\text{gain}", gain))
-    doc = "The fall of the data's loss, to second order, as a copy of share lam parts by u and z; g is Mᵀz."
-    return Kernel("parting_gain", doc, [lam, u, pull, H], gain)
+def _copy_penalties() -> dict[sp.Symbol, sp.Expr]:
+    """α and β in terms of the merged unit's penalties."""
+    w, v = sp.symbols("w v", real=True)
+    merged = k * (_ALPHA * w**2 + _BETA * (v / k) ** 2) / 2
+    return sp.solve([merged.diff(s, 2) - c for s, c in zip((w, v), _PENALTIES, strict=True)], [_ALPHA, _BETA])
 
 
-def _penalty(page: Page) -> list[Kernel]:
-    page.section("With a penalty")
-    w, v, by_w, by_v = sp.symbols("w v alpha beta", real=True)
-    merged = k * (by_w * w**2 + by_v * (v / k) ** 2) / 2
-    (solution,) = sp.solve(
-        [merged.diff(s, 2) - c for s, c in zip((w, v), _PENALTIES, strict=True)], [by_w, by_v], dict=True
-    )
-    page.text(
-        r"""Let each copy bear $\alpha w_i^2/2 + \beta v_i^2/2$. The data's gradient in $v_i$ is the same for
-        all copies, and that in $w_i$ is proportional to $\lambda_i$, so only equal shares are critical.
-        There the merged unit bears $\pi_w w^2/2 + \pi_v v^2/2$, with"""
-    )
-    page.equations(*solution.items())
-    page.text(
-        r"""The penalty adds to the curvature. In $(u, z)$, the Hessians of the parting move and of one
-        copy's own term are"""
-    )
+@functools.cache
+def _curvatures() -> dict[str, list[sp.Expr]]:
+    """For each move, the multiples of H and M in its Hessian, and the penalty's curvatures in u and z."""
     moves = {
         "parting": (_PARTING, [(1, (1 - lam) * U, z), (k - 1, -lam * U, -z / (k - 1))]),
         "copy": ([(lam, U, z)], [(1, U, z)]),
     }
-    found = []
+    found = {}
     for name, (copies, moved) in moves.items():
         data = _second_order(copies, ell[1])
-        penalty = sp.Add(*(n * (by_w * du**2 + by_v * dz**2) / 2 for n, du, dz in moved)).subs(solution)
+        penalty = sp.Add(*(n * (_ALPHA * du**2 + _BETA * dz**2) / 2 for n, du, dz in moved))
         blocks = (
             data.diff(U, 2) / MOMENTS[H],
             data.diff(U, z) / CRITICAL[1],
             penalty.diff(U, 2),
             penalty.diff(z, 2),
         )
-        of_H, of_M, of_w, of_v = (sp.factor(block) for block in blocks)
-        matrix = sp.Matrix([[of_H * H + of_w, of_M * M], [of_M * M, of_v]])
-        page.equations((rf"S_\text{{{name}}}", matrix))
-        doc = (
-            f"The multiples of H, M and the merged unit's incoming and outgoing penalties in the Hessian "
-            f"S_{name}, for a share lam among k copies."
-        )
-        factors = [of_H, of_M, of_w / _PENALTIES[0], of_v / _PENALTIES[1]]
-        found.append(Kernel(f"{name}_curvatures", doc, [lam, k], factors))
+        found[name] = [sp.factor(block.subs(_copy_penalties())) for block in blocks]
+    return found
+
+
+def _gain(page: Page) -> None:
+    page.section("Parting one copy from the others")
+    page.text(
+        r"""Move a copy of share $\lambda$ by $(1 - \lambda) u$ and $z$, and each other one by $-\lambda u$
+        and $-z/(k - 1)$. With $g = M^\top z$, the data's loss falls by"""
+    )
+    page.equations((r"\text{gain}", derive()["gain"]))
+
+
+def _penalty(page: Page) -> None:
+    page.section("With a penalty")
+    page.text(
+        r"""Let each copy bear $\alpha w_i^2/2 + \beta v_i^2/2$. The data's gradient in $v_i$ is the same for
+        all copies, and that in $w_i$ is proportional to $\lambda_i$, so only equal shares are critical.
+        There the merged unit bears $\pi_w w^2/2 + \pi_v v^2/2$, with"""
+    )
+    page.equations(*_copy_penalties().items())
+    page.text(
+        r"""The penalty adds to the curvature. In $(u, z)$, the Hessians of the parting move and of one
+        copy's own term are"""
+    )
+    page.equations(*((rf"S_\text{{{name}}}", derive()[f"S_{name}"]) for name in _curvatures()))
     page.text(
         r"""At equal shares the Hessian is that of the narrower network and $k - 1$ blocks congruent to
         either, so their signs give the verdict. At other shares the set repels if $S_\text{parting}$ has a
@@ -130,4 +157,3 @@ def _penalty(page: Page) -> list[Kernel]:
         $\lambda$, is positive definite for the least and the greatest share. For two copies
         $S_\text{parting}$, affine in $\lambda(1 - \lambda)$, is enough."""
     )
-    return found

@@ -1,23 +1,34 @@
 """Lemma 1: every point of the singular line is critical."""
 
+import functools
+
 import sympy as sp
 
 from symplateau.codegen.page import Page
 from symplateau.symbolic import components, perceptron
-from symplateau.symbolic.charts import SINGULAR_LINE, lam, v1, v2, v_star
-from symplateau.symbolic.derivations import Derivation
+from symplateau.symbolic.charts import SINGULAR_LINE, THETA, lam, v1, v2, v_star
 from symplateau.symbolic.jets import taylor
 from symplateau.symbolic.perceptron import s1, s2
+from symplateau.symbolic.result import Named
+
+POSITION = 3
 
 
-def derive() -> Derivation:
+@functools.cache
+def derive() -> Named:
+    """One sample's gradient at θ_λ: "dl/dw1", "dl/dw2", "dl/dv1" and "dl/dv2"."""
+    on_line = SINGULAR_LINE | {s1: 0, s2: 0}
+    gradient = taylor([g.xreplace(on_line) for g in perceptron.gradient()], {}, 0)
+    return {f"dl/d{name}": sp.factor(value) for name, value in zip(THETA, gradient, strict=True)}
+
+
+def page() -> Page:
     page = Page("critical_line", "Lemma 1", "Every point of the singular line is critical.")
     page.text(
         r"""Differentiate one sample's loss $\ell(v_1 \varphi(w_1 \cdot x) + v_2 \varphi(w_2 \cdot x))$,
         and evaluate at $\theta_\lambda$, where the output is that of $\theta^*$:"""
     )
-    on_line = SINGULAR_LINE | {s1: 0, s2: 0}
-    wide = [sp.factor(e) for e in taylor([g.xreplace(on_line) for g in perceptron.gradient()], {}, 0)]
+    wide = derive().values()
     names = [rf"\partial_{{{name}}} \ell" for name in ("w_1", "w_2", "v_1", "v_2")]
     page.equations(*zip(names, wide, strict=True))
 
@@ -31,7 +42,7 @@ def derive() -> Derivation:
     )
     page.compare("Lemma 1", *zip(names, wide, (lam * by_w, (1 - lam) * by_w, by_v, by_v), strict=True))
     page.confirm(f"{components.CHECK} and one and two outputs", *_componentwise())
-    return Derivation(page, position=3)
+    return page
 
 
 def _componentwise() -> list[sp.Expr]:

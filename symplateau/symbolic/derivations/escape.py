@@ -1,19 +1,29 @@
 """A normal form of the loss along the whole singular line, from which the time to escape follows."""
 
+import functools
+
 import sympy as sp
 
 from symplateau.codegen.page import Page
 from symplateau.symbolic import perceptron
 from symplateau.symbolic.charts import CENTER, lam, v1, v_star
-from symplateau.symbolic.derivations import Derivation
 from symplateau.symbolic.expectations import expectation, x
 from symplateau.symbolic.jets import Ell, ell, phi, taylor
 from symplateau.symbolic.perceptron import OUTPUT, s1, s2
+from symplateau.symbolic.result import Named
 
 _SHOWN = 3  # the order on the page; `escape_time` goes to as much as six
+POSITION = 10
 
 
-def derive() -> Derivation:
+@functools.cache
+def derive() -> Named:
+    """The change "f - f*" of the output, for exact v1 and v2."""
+    (change,) = taylor([OUTPUT - v_star * phi[0]], {s1: 1, s2: 1}, _SHOWN)
+    return {"f - f*": change}
+
+
+def page() -> Page:
     page = Page(
         "escape", "The time to escape", "A normal form that holds along the whole line, ends included."
     )
@@ -22,7 +32,7 @@ def derive() -> Derivation:
         pace. Near an end it vanishes, and the [center manifold](manifold.md) takes over. One expansion
         covers both. Keep $v_1$ and $v_2$ exact, and expand the output in $s_i = (w_i - w^*) \cdot x$:"""
     )
-    (change,) = taylor([OUTPUT - v_star * phi[0]], {s1: 1, s2: 1}, _SHOWN)
+    change = derive()["f - f*"]
     page.equations(("f - f^*", sp.collect(change, phi, sp.factor)))
     page.text(
         r"""So the pair acts only through the tensors $m_0 = v_1 + v_2 - v^*$ and
@@ -68,4 +78,4 @@ def derive() -> Derivation:
         true one at a few points of the path, and refuses the start if either disagrees. The paper has no
         counterpart of this page."""
     )
-    return Derivation(page, position=10)
+    return page

@@ -9,18 +9,33 @@ from symplateau.codegen.page import Page
 from symplateau.codegen.tensors import Contract, collect
 from symplateau.symbolic import components, perceptron
 from symplateau.symbolic.charts import CENTER, u, v_star
-from symplateau.symbolic.derivations import Derivation
 from symplateau.symbolic.expectations import H, P, Q, R, a, expectation
 from symplateau.symbolic.jets import taylor
 from symplateau.symbolic.perceptron import OFFSETS, b, c
+from symplateau.symbolic.result import Named
 
+POSITION = 6
+HIGHEST_ORDER = 8  # about half a minute; the time triples with each order
 _LEFT = (r"v^* \dot u", r"v^* \dot z")
 
 
 @functools.cache
-def slow_rates(end: int) -> list[sp.Expr]:
-    """u' and z' about ξ_end, to second order."""
-    return [expectation(rate) for rate in taylor(perceptron.flow(CENTER, end)[2:], perceptron.grading(), 2)]
+def derive(order: int = 2, end: int = 1) -> Named:
+    """The rates "u'" and "z'" to `order` in the offsets a, b, u and c from ξ_end."""
+    rates = taylor(perceptron.flow(CENTER, end)[2:], perceptron.grading(), order)
+    return dict(zip(("u'", "z'"), map(expectation, rates), strict=True))
+
+
+def kernels() -> list[Kernel]:
+    return [
+        Kernel(
+            f"expansion_at_{end}",
+            f"(3.7) and (3.8): (u', z') to second order in the offsets (a, b, u, c) from ξ_{end}.",
+            [*OFFSETS, v_star, H, P, Q, R],
+            [collect(v_star * rate) / v_star for rate in derive(end=end).values()],
+        )
+        for end in (1, 0)
+    ]
 
 
 def _printed(sign: int) -> tuple[sp.Expr, sp.Expr]:
@@ -36,7 +51,7 @@ def _printed(sign: int) -> tuple[sp.Expr, sp.Expr]:
     )
 
 
-def derive() -> Derivation:
+def page() -> Page:
     page = Page(
         "expansions", "The expansions (3.7) and (3.8)", "The rates of u and z to second order, at both ends."
     )
@@ -46,9 +61,8 @@ def derive() -> Derivation:
         $\dot\theta = -\nabla L_2$ and the inverse of the chart, expand to second order in
         $a = w - w^*$, $b = v - v^*$, $u$ and $c$, and take [expectations](moments.md)."""
     )
-    kernels = []
     for end, sign, offset in ((1, 1, "z - v^*"), (0, -1, "z + v^*")):
-        rates = slow_rates(end)
+        rates = list(derive(end=end).values())
         scaled = [collect(v_star * rate) for rate in rates]
         page.section(rf"At $\xi_{end}$")
         page.text(f"With $c = {offset}$, and up to terms of third order:")
@@ -57,7 +71,4 @@ def derive() -> Derivation:
         page.compare(name, *zip(_LEFT, scaled, _printed(sign), strict=True))
         gaps = components.check(rates, components.flow, CENTER, end, (2, 2))
         page.confirm(f"{components.CHECK}, through (3.4)", *gaps)
-        doc = f"(3.7) and (3.8): (u', z') to second order in the offsets (a, b, u, c) from ξ_{end}."
-        outputs = [row / v_star for row in scaled]
-        kernels.append(Kernel(f"expansion_at_{end}", doc, [*OFFSETS, v_star, H, P, Q, R], outputs))
-    return Derivation(page, kernels, position=6)
+    return page

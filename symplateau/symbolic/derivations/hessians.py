@@ -1,30 +1,46 @@
 """The Hessian on the singular line in the two charts of the appendix."""
 
+import functools
+
 import sympy as sp
 
 from symplateau.codegen.page import Page
+from symplateau.codegen.tensors import Blocks
 from symplateau.symbolic import components, perceptron
 from symplateau.symbolic.charts import PROPOSITION1, THEOREM1, Chart, lam
-from symplateau.symbolic.derivations import Derivation
 from symplateau.symbolic.expectations import H, P, Q, R, U, expectation, x
 from symplateau.symbolic.jets import Ell, Phi, ell, phi, taylor
-from symplateau.symbolic.perceptron import LOSS, OFFSETS, c
+from symplateau.symbolic.perceptron import LOSS, OFFSETS, RANKS, c
+from symplateau.symbolic.result import Named
+
+POSITION = 4
 
 
-def derive() -> Derivation:
+@functools.cache
+def derive() -> Named:
+    """The Hessian at ξ_λ in the order (w, v, u, z), in the charts "proposition1" and "theorem1"."""
+    return {
+        chart.name: Blocks(perceptron.blocks([expectation(row) for row in _gradient(chart)[1]]), RANKS, RANKS)
+        for chart in (PROPOSITION1, THEOREM1)
+    }
+
+
+def page() -> Page:
     page = Page("hessians", "Proposition 1 and Theorem 1", "The Hessian blocks in both appendix charts.")
     _one_output(page)
     _several_outputs(page)
-    return Derivation(page, position=4)
+    return page
 
 
+@functools.cache
 def _gradient(chart: Chart) -> tuple[list[sp.Expr], list[sp.Expr]]:
     """One sample's gradient in the chart, exact and to first order."""
     exact = perceptron.chart_gradient(LOSS.xreplace(perceptron.parameters(chart)))
     return exact, taylor(exact, perceptron.grading(), 1)
 
 
-def _componentwise(chart: Chart, rows: list[sp.Expr]) -> list[sp.Expr]:
+def _componentwise(chart: Chart) -> list[sp.Expr]:
+    rows = [expectation(row) for row in _gradient(chart)[1]]
     return components.check(rows, components.chart_gradient, chart, lam, (1, 1, 1, 1))
 
 
@@ -34,13 +50,11 @@ def _one_output(page: Page) -> None:
         r"""Write $L_2$ in the [chart](charts.md), expand its gradient to first order about
         $\xi_\lambda$, and take [expectations](moments.md). In the order $(w, v, u, z)$:"""
     )
-    exact, series = _gradient(PROPOSITION1)
-    rows = [expectation(row) for row in series]
-    hessian = perceptron.blocks(rows)
+    exact, hessian = _gradient(PROPOSITION1)[0], derive()["proposition1"].entries
     page.equations((r"\nabla^2 L_2", hessian))
     printed = sp.diag(sp.Matrix([[Q + H, P], [P, R]]), lam * (1 - lam) * H, 0)
     page.compare("The Hessian in chart (A.1)", (r"\nabla^2 L_2", hessian, printed))
-    page.confirm(components.CHECK, *_componentwise(PROPOSITION1, rows))
+    page.confirm(components.CHECK, *_componentwise(PROPOSITION1))
 
     page.text(r"The zero block leaves the direction $z$ open. But on $u = 0$, for any $(w, v, z)$:")
     merged = [row.subs(U, 0).replace(lambda e: isinstance(e, Phi | Ell), _cancelled) for row in exact[2:]]
@@ -62,10 +76,9 @@ def _cancelled(function: sp.Expr) -> sp.Expr:
 def _several_outputs(page: Page) -> None:
     page.section("Several outputs: the chart of Theorem 1")
     _, series = _gradient(THEOREM1)
-    rows = [expectation(row) for row in series]
     page.text("For one output the same steps give")
-    page.equations((r"\nabla^2 L_2", perceptron.blocks(rows)))
-    page.confirm(components.CHECK, *_componentwise(THEOREM1, rows))
+    page.equations((r"\nabla^2 L_2", derive()["theorem1"]))
+    page.confirm(components.CHECK, *_componentwise(THEOREM1))
     page.text(
         r"""With $m \ge 2$ outputs, $v$, $z$ and $\ell'$ are vectors, and criticality says only that
         ${v^*}^\top M = 0$, for the $m \times p$ matrix $M = E[\ell' \varphi' x^\top]$ of (2.2). So keep

@@ -1,16 +1,20 @@
 """Ã_λ, the linearization of the flow in chart (3.5), and its form (3.6) at the ends."""
 
+import functools
+
 import sympy as sp
 
 from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.page import Page
-from symplateau.codegen.tensors import Blocks, collect, rank
+from symplateau.codegen.tensors import Blocks, collect
 from symplateau.symbolic import components, perceptron
-from symplateau.symbolic.charts import CENTER, WEI, XI, Chart, lam
-from symplateau.symbolic.derivations import Derivation
+from symplateau.symbolic.charts import CENTER, WEI, Chart, lam
 from symplateau.symbolic.expectations import H, P, Q, R, expectation
 from symplateau.symbolic.jets import taylor
+from symplateau.symbolic.perceptron import RANKS
+from symplateau.symbolic.result import Named
 
+POSITION = 5
 _NAME = r"\tilde A_\lambda"
 
 
@@ -23,16 +27,26 @@ def printed(k: sp.Expr) -> sp.Matrix:
 
 
 def kernel(matrix: sp.Matrix) -> Kernel:
-    ranks = [rank(name) for name in XI]
     doc = "Ã_λ in chart (3.5), in the order (w, v, u, z): ξ' = -Ã_λ (ξ - ξ_λ) + ..."
-    return Kernel("linearization", doc, [lam, H, P, Q, R], Blocks(matrix, ranks, ranks))
+    return Kernel("linearization", doc, [lam, H, P, Q, R], Blocks(matrix, RANKS, RANKS))
 
 
+@functools.cache
 def _rates(chart: Chart) -> list[sp.Expr]:
     return [expectation(rate) for rate in taylor(perceptron.flow(chart), perceptron.grading(), 1)]
 
 
-def derive() -> Derivation:
+@functools.cache
+def derive() -> Named:
+    """The matrix "A" of ξ' = -A (ξ - ξ_λ) in chart (3.5), in the order (w, v, u, z)."""
+    return {"A": Blocks(perceptron.blocks([-rate for rate in _rates(CENTER)]), RANKS, RANKS)}
+
+
+def kernels() -> list[Kernel]:
+    return [kernel(derive()["A"].entries)]
+
+
+def page() -> Page:
     page = Page("linearization", "The linearization", "Ã_λ for every λ, (3.6), and a correction to k.")
     page.text(
         r"""Expand $\dot\xi = -J \nabla_\theta L_2$ in [chart (3.5)](charts.md) to first order in the
@@ -42,7 +56,7 @@ def derive() -> Derivation:
     rates = _rates(CENTER)
     page.equations(*zip(perceptron.RATES, rates, strict=True))
     page.text(r"So $\dot\xi = -\tilde A_\lambda (\xi - \xi_\lambda)$, where the lower $P$ is a row:")
-    matrix = perceptron.blocks([-rate for rate in rates])
+    matrix = derive()["A"].entries
     page.equations((_NAME, matrix))
     gaps = components.check(rates, components.flow, CENTER, lam, (1, 1, 1, 1))
     page.confirm(f"{components.CHECK}, through (3.4)", *gaps)
@@ -65,4 +79,4 @@ def derive() -> Derivation:
     )
     wei = perceptron.blocks([-rate for rate in _rates(WEI)]).subs(lam, 1).applyfunc(collect)
     page.equations((r"A_1^{\text{Wei}}", wei))
-    return Derivation(page, [kernel(matrix)], position=5)
+    return page

@@ -1,19 +1,38 @@
 """The gradients that adapt Møller's diagonal preconditioner: (4.11), (4.12), (4.14) and (4.15)."""
 
+import functools
+
 import sympy as sp
 
 from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.page import Page
 from symplateau.codegen.stable import stabilize
 from symplateau.codegen.tensors import Total, tensor
-from symplateau.symbolic.derivations import Derivation
+from symplateau.symbolic.result import Named
 
 a, s, ds, e, image, length, h = sp.symbols("a_i s_i s'_i e_i (HAe)_i |e| H_ii", real=True)
 lam, t, dlam, dt = sp.symbols(r"lam t {\partial\lambda} {\partial{t}}", real=True)
 SCALING = 1 / (1 + sp.exp(-a))
+POSITION = 210
+
+_c, _rest = sp.symbols("c r", real=True)
+_QUOTIENT = (h * (s * e) ** 2 + 2 * _c * s * e + _rest) / length**2
+_ROW = h * s * e + _c
 
 
-def derive() -> Derivation:
+@functools.cache
+def derive() -> Named:
+    """The derivatives in one logit of an "eigenvalue", the "trace", and the size of a "ratio"."""
+    ratio = sp.Dummy(real=True)
+    outer = sp.Abs(ratio).diff(ratio).subs(ratio, lam / t)
+    return {
+        "eigenvalue": sp.factor((_QUOTIENT.diff(s) * ds).subs(_c, sp.solve(_ROW - image, _c)[0])),
+        "trace": (s**2 * h).diff(s) * ds,
+        "ratio": outer * sp.factor((lam / t).diff(lam) * dlam + (lam / t).diff(t) * dt),
+    }
+
+
+def page() -> Page:
     page = Page(
         "preconditioning",
         "Adapting a preconditioner",
@@ -24,22 +43,22 @@ def derive() -> Derivation:
         $\partial$ is the derivative in one $a_i$, and $s'_i = \partial s_i$."""
     )
     page.confirm("$s' = s(1 - s)$", sp.simplify(SCALING.diff(a) - SCALING * (1 - SCALING)))
-    eigenvalue, trace, ratio = _eigenvalue(page), _trace(page), _ratio(page)
-    return Derivation(page, _kernels(eigenvalue, trace, ratio), position=210)
+    _eigenvalue(page, derive()["eigenvalue"])
+    page.section("The trace")
+    page.text(r"Only one term of $t = \operatorname{tr} G = \sum_j s_j^2 H_{jj}$ holds $s_i$:")
+    page.equations((dt, derive()["trace"]))
+    _ratio(page, derive()["ratio"])
+    return page
 
 
-def _eigenvalue(page: Page) -> sp.Expr:
+def _eigenvalue(page: Page, slope: sp.Expr) -> None:
     page.section("An eigenvalue (4.12)")
-    c, rest = sp.symbols("c r", real=True)
-    quotient = (h * (s * e) ** 2 + 2 * c * s * e + rest) / length**2
-    row = h * s * e + c
     page.text(
         r"""A simple eigenvalue is the Rayleigh quotient $e^\top G e/|e|^2$ of its eigenvector $e$. The
         quotient is stationary in $e$ there, so $e$ may be held fixed. In any dimension, collect the terms
         without $s_i$ in $c = \sum_{j \ne i} H_{ij} s_j e_j$ and $r$:"""
     )
-    page.equations((lam, quotient), (image, row))
-    slope = sp.factor((quotient.diff(s) * ds).subs(c, sp.solve(row - image, c)[0]))
+    page.equations((lam, _QUOTIENT), (image, _ROW))
     page.text("Differentiate, and eliminate $c$:")
     page.equations((dlam, slope))
     page.compare("(4.12)", (dlam, slope, 2 * ds * e * image / length**2))
@@ -47,7 +66,6 @@ def _eigenvalue(page: Page) -> sp.Expr:
         r"Against implicit differentiation of $\det(\lambda I - G) = 0$, for a general $3 \times 3$ matrix",
         implicit_gap(slope, 3),
     )
-    return slope
 
 
 def implicit_gap(slope: sp.Expr, size: int) -> sp.Expr:
@@ -64,20 +82,9 @@ def implicit_gap(slope: sp.Expr, size: int) -> sp.Expr:
     return ring(gap.xreplace(values)).rem(ring(characteristic)).as_expr()
 
 
-def _trace(page: Page) -> sp.Expr:
-    page.section("The trace")
-    page.text(r"Only one term of $t = \operatorname{tr} G = \sum_j s_j^2 H_{jj}$ holds $s_i$:")
-    slope = (s**2 * h).diff(s) * ds
-    page.equations((dt, slope))
-    return slope
-
-
-def _ratio(page: Page) -> sp.Expr:
+def _ratio(page: Page, slope: sp.Expr) -> None:
     page.section("The objective (4.11)")
     page.text(r"$J = |\lambda/t|$ (4.10) is the share of the dominant eigenvalue in the trace.")
-    ratio = sp.Dummy(real=True)
-    outer = sp.Abs(ratio).diff(ratio).subs(ratio, lam / t)
-    slope = outer * sp.factor((lam / t).diff(lam) * dlam + (lam / t).diff(t) * dt)
     page.equations((r"\partial J", slope))
     page.confirm("Against (4.11), as reconstructed", slope - sp.sign(lam / t) * (t * dlam - lam * dt) / t**2)
 
@@ -102,10 +109,10 @@ def _ratio(page: Page) -> sp.Expr:
         r"$\partial V = 2\operatorname{mean}((\tau - \bar\tau)\,\partial\tau)$, for four probes",
         variance.jacobian(taus).dot(slopes) - 2 * taus.applyfunc(lambda x: x - mean).dot(slopes) / len(taus),
     )
-    return slope
 
 
-def _kernels(eigenvalue: sp.Expr, trace: sp.Expr, ratio: sp.Expr) -> list[Kernel]:
+def kernels() -> list[Kernel]:
+    eigenvalue, trace, ratio = derive().values()
     names = ("a", "e", "image", "diagonal", "top_slope", "bottom_slope")
     logits, vector, product, diagonal, top_slope, bottom_slope = (tensor(name, 1) for name in names)
     top, bottom = sp.symbols("top bottom", real=True)

@@ -1,26 +1,17 @@
 """Lemma 7: Pearlmutter's R-operator applied to backpropagation. Lemma 6: its diagonal."""
 
 from collections.abc import Callable
-from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.page import Page, latex
-from symplateau.symbolic.derivations import Derivation
+from symplateau.codegen.tensors import Product, Transposed
+from symplateau.symbolic.explicit import evaluate
+from symplateau.symbolic.result import Named
 
-
-class Product(sp.Function):
-    """The matrix product of two arrays. All other products here are elementwise."""
-
-    def _latex(self, printer: Any) -> str:
-        return r"{} \, {}".format(*map(printer._print, self.args))
-
-
-class Transposed(sp.Function):
-    def _latex(self, printer: Any) -> str:
-        return rf"{printer._print(self.args[0])}^\top"
-
+POSITION = 200
 
 W, x, v, u, b, delta, g, below = sp.symbols("W x v u b delta g b_below", real=True)
 D, Rx, Rv, Ru, Rb, Rdelta, Hd, Rbelow = sp.symbols("D Rx Rv Ru Rb Rdelta Hd Rb_below", real=True)
@@ -40,11 +31,8 @@ BACKPROPAGATION = {
 
 def R(expression: sp.Expr) -> sp.Expr:
     """∂/∂r at r = 0, when every symbol moves by r times its tangent (4.3)."""
-    if isinstance(expression, Product):
-        left, right = expression.args
-        return Product(R(left), right) + Product(left, R(right))
-    if isinstance(expression, Transposed):
-        return Transposed(R(expression.args[0]))
+    if isinstance(expression, Product | Transposed):
+        return expression.differential(R)
     return sp.Add(*(expression.diff(s) * t for s, t in TANGENTS.items()))
 
 
@@ -54,7 +42,16 @@ def lemma7() -> dict[sp.Symbol, sp.Expr]:
     return {TANGENTS[name]: R(line).subs(slopes) for name, line in BACKPROPAGATION.items()}
 
 
-def derive() -> Derivation:
+def derive() -> Named:
+    """The lines of Lemma 7, "Rv", "Ru", "Rdelta", "Hd" and "Rb_below", and "q" of Lemma 6."""
+    return {name.name: line for name, line in lemma7().items()} | {"q": _diagonal(lemma7())}
+
+
+def kernels() -> list[Kernel]:
+    return lemma7_kernels()
+
+
+def page() -> Page:
     page = Page(
         "r_operator", "Exact Hessian products", "Lemmas 7 and 6 of Møller, from Pearlmutter's R-operator."
     )
@@ -87,7 +84,7 @@ def derive() -> Derivation:
     )
     _lemma6(page, rules)
     _correction(page)
-    return Derivation(page, lemma7_kernels(), position=200)
+    return page
 
 
 def _shown(expression: sp.Expr) -> str:
@@ -96,19 +93,7 @@ def _shown(expression: sp.Expr) -> str:
 
 
 def _on_matrices(expression: sp.Expr, values: dict[sp.Symbol, sp.Matrix]) -> sp.Matrix:
-    """The value of a line for explicit matrices."""
-    if expression.is_Symbol:
-        return values[expression]
-    factor, rest = expression.as_coeff_Mul()
-    if factor != 1:
-        return factor * _on_matrices(rest, values)
-    first, *others = (_on_matrices(argument, values) for argument in expression.args)
-    if isinstance(expression, Transposed):
-        return first.T
-    combine = {Product: sp.Matrix.multiply, sp.Mul: sp.Matrix.multiply_elementwise, sp.Add: sp.Matrix.add}
-    for other in others:
-        first = combine[expression.func](first, other)
-    return first
+    return sp.Matrix(evaluate(expression, {name: np.array(matrix) for name, matrix in values.items()}))
 
 
 def direct_gap(rules: dict[sp.Symbol, sp.Expr]) -> list[sp.Expr]:

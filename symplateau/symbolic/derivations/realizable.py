@@ -1,20 +1,48 @@
 """The leading reduced system for a realizable teacher, where H = 0. The paper leaves it open."""
 
+import functools
+
 import sympy as sp
 
 from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.page import Page
 from symplateau.symbolic import components, perceptron
 from symplateau.symbolic.charts import CENTER, lam, u, v_star
-from symplateau.symbolic.derivations import Derivation
 from symplateau.symbolic.expectations import K, N, P, Q, R, S, a, expectation
 from symplateau.symbolic.jets import ell, phi, taylor
 from symplateau.symbolic.perceptron import LOSS, OUTPUT, RATES, b, c
+from symplateau.symbolic.result import Named
 
 _ORDERS = (3, 3, 5, 5)  # of the gradient in w, v, u and z
+POSITION = 8
 
 
-def derive() -> Derivation:
+@functools.cache
+def _gradient() -> list[sp.Expr]:
+    """The leading terms of ∂L2/∂ξ about ξ_1, for ℓ' = 0."""
+    exact = perceptron.chart_gradient(LOSS.xreplace(perceptron.parameters(CENTER, 1)))
+    return [
+        expectation(taylor([row], perceptron.grading(fast=3), k)[0].subs(ell[1], 0))
+        for row, k in zip(exact, _ORDERS, strict=True)
+    ]
+
+
+@functools.cache
+def derive() -> Named:
+    """The manifold "a" and "b" to third order about ξ_1, and the rates "u'" and "z'" on it to fifth."""
+    rows, metric = _gradient(), perceptron.metric(CENTER).subs(lam, 1)
+    u_rate, z_rate = (sp.expand(-metric[i, i] * rows[i]) for i in (2, 3))
+    return {**perceptron.solve_fast(*rows[:2]), "a": a, "b": b, "u'": u_rate, "z'": z_rate}
+
+
+def kernels() -> list[Kernel]:
+    result, arguments = derive(), [u, c, v_star, P, Q, R, S, K, N]
+    doc = "(u', z') on the center manifold of a realizable teacher, to fifth order about ξ_1."
+    steps = [(a, result[a]), (b, result[b])]
+    return [Kernel("realizable_at_1", doc, arguments, [result["u'"], result["z'"]], steps)]
+
+
+def page() -> Page:
     page = Page("realizable", "A realizable teacher", "With H = 0 the reduced system is of fifth order.")
     page.text(
         r"""If one unit fits the teacher, then $\ell' = 0$ for every $x$, and $H = T = 0$. The
@@ -29,11 +57,7 @@ def derive() -> Derivation:
         """The loss is quadratic in this, so of sixth order. Its gradient, to the leading order of
         each part and in terms of the [moments](moments.md), is"""
     )
-    exact = perceptron.chart_gradient(LOSS.xreplace(point))
-    rows = [
-        expectation(taylor([row], grading, k)[0].subs(ell[1], 0))
-        for row, k in zip(exact, _ORDERS, strict=True)
-    ]
+    rows, result = _gradient(), derive()
     page.equations(*zip((rf"\partial_{name} L_2" for name in "wvuz"), rows, strict=True))
     gaps = components.check(rows, components.chart_gradient, CENTER, 1, _ORDERS, fast=3)
     page.confirm(components.CHECK, *(gap.subs(ell[1], 0) for gap in gaps))
@@ -45,7 +69,7 @@ def derive() -> Derivation:
         r"""On the manifold $(\dot w, \dot v) = Dh\,(\dot u, \dot z)$ is of higher order than
         $(\dot u, \dot z)$, so the first two parts of the gradient vanish at third order. That gives $h$:"""
     )
-    h = perceptron.solve_fast(*rows[:2])
+    h = [(a, result[a]), (b, result[b])]
     page.equations(*h)
     page.text(
         r"""The blocks of $G$ that couple $(w, v)$ to $(u, z)$ are of first order. Through them the first
@@ -53,13 +77,10 @@ def derive() -> Derivation:
         So orders two, three and four of the reduced system all vanish, where the paper expects the
         third to dominate. With these $a$ and $b$:"""
     )
-    rates = [sp.expand(-metric[i, i] * rows[i]) for i in (2, 3)]
+    rates = [result["u'"], result["z'"]]
     page.equations(*zip(RATES[2:], rates, strict=True))
     _one_dimension(page, h, rates)
-
-    arguments = [u, c, v_star, P, Q, R, S, K, N]
-    doc = "(u', z') on the center manifold of a realizable teacher, to fifth order about ξ_1."
-    return Derivation(page, [Kernel("realizable_at_1", doc, arguments, rates, h)], position=8)
+    return page
 
 
 def _one_dimension(page: Page, h: list[tuple[sp.Symbol, sp.Expr]], rates: list[sp.Expr]) -> None:
