@@ -39,6 +39,7 @@ from .plateau import Verdict as Verdict
 from .plateau import find_plateau as find_plateau
 from .plateau.prescription import prescribe_H as prescribe_H
 from .plateau.survey import survey as survey
+from .symbolic.derivations import derive as derive
 from .symbolic.generate import generate_kernels as generate_kernels
 
 __version__: str
