@@ -1,5 +1,6 @@
 """The gradient flow (1.5) in any metric, and the flow of a reduced system or of a plain field."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from symplateau.dynamics.events import Event
 from symplateau.dynamics.fields import Field, checked_metric, gradient_field
 from symplateau.dynamics.integrator import Trajectory, integrate
 from symplateau.dynamics.runs import Flow, empty_records, ensemble
+from symplateau.dynamics.saddles import SaddleWatch
 from symplateau.errors import InputError
 from symplateau.model.protocols import Objective
 from symplateau.progress import progress_bar
@@ -17,6 +19,7 @@ from symplateau.validation import Array
 
 _SMOOTH_RTOL, _KINKED_RTOL = 1e-10, 1e-5  # a solver needs many short steps to cross each kink
 _NATURAL_RTOL = 1e-6  # the solve leaves an error of about 1e-16 / damping in the rate
+_LEAST_RTOL = 1e-13  # a step's error cannot be told from rounding below this
 _FLOOR = 1e-3  # of the start's size: smaller components are held to an absolute tolerance
 
 
@@ -53,7 +56,8 @@ def flow(
     damping : float
         G is singular where units merge, so this multiple of its diagonal is added to it.
     rtol : float, optional
-        By default 1e-10; 1e-6 for the natural gradient, and 1e-5 if the loss has a kink.
+        By default 1e-10, or 1e-13 for a start that passes very near a saddle; 1e-6 for the natural
+        gradient, and 1e-5 if the loss has a kink.
     max_evaluations : int
         Of the rate, for each start. Past it `ConvergenceError` is raised.
     progress : bool
@@ -77,8 +81,9 @@ def flow(
     if not all(map(callable, events)):
         raise InputError("`events` must be a function of (time, state), or a list of them.")
     usual = _KINKED_RTOL if not smooth else _NATURAL_RTOL if isinstance(metric, str) else _SMOOTH_RTOL
+    follow = _follow_past_saddles if rtol is None else _follow
     rtol = usual if rtol is None else validation.real(rtol, "rtol")
-    if not 1e-13 <= rtol <= 1e-2:
+    if not _LEAST_RTOL <= rtol <= 1e-2:
         raise InputError(f"`rtol` must lie between 1e-13 and 1e-2, not {rtol:g}.")
     budget = validation.integer(max_evaluations, "max_evaluations")
     theta = empty_records(starts, len(times), "Record fewer times.")
@@ -86,7 +91,7 @@ def flow(
     with progress_bar(len(starts), "flow", progress) as bar:
         for start, out in zip(starts, theta, strict=True):
             field = gradient_field(owner, start, metric, damping) if owner else Field(start, rate)
-            path = _follow(field, times, events, rtol=rtol, smooth=smooth, max_evaluations=budget)
+            path = follow(field, times, events, rtol=rtol, smooth=smooth, max_evaluations=budget)
             out[: len(path.times)] = path.states
             out[len(path.times) :] = np.nan if path.diverged else path.end_state
             out[times == 0] = start  # this and the next undo the rounding of a lift or of a linear solve
@@ -122,6 +127,23 @@ def _times(time: Any, records: int, starts: Array) -> Array:
     if times.ndim > 1 or times[0] < 0 or times[-1] <= 0 or (np.diff(times) <= 0).any():
         raise InputError("`time` must be a positive number, or a list of increasing times from 0 on.")
     return times.copy()
+
+
+def _follow_past_saddles(
+    field: Field, times: Array, events: list[Event], rtol: float, **options: Any
+) -> Trajectory:
+    if field.jacobian is None:
+        return _follow(field, times, events, rtol, **options)
+    for tolerance in (rtol, _LEAST_RTOL):
+        watch = SaddleWatch(field, tolerance)
+        path = _follow(replace(field, jacobian=watch), times, events, tolerance, **options)
+        if not watch.unresolved:
+            break
+    if watch.closest < _LEAST_RTOL:
+        logging.getLogger("symplateau").warning(
+            "A trajectory came within rounding of a saddle, so whether and when it leaves is undetermined."
+        )
+    return path
 
 
 @np.errstate(all="ignore")

@@ -39,6 +39,20 @@ def test_a_terminal_event_stops_one_start_and_not_the_other():
     assert np.all(run.theta[0, 4:] == run.event_states[0][0]) and abs(apart(0, run.theta[0, -1])) < 1e-12
 
 
+@pytest.mark.parametrize("settling", [0, 1e-2])
+def test_an_escape_from_below_the_tolerance_keeps_its_exponential_law(settling, caplog):
+    plateau = examples.example2()
+
+    def escape(distance):
+        start = plateau.theta(0.5) + settling + distance * np.array([0, 1, 0, -1, 0, 0])
+        return spl.flow(plateau.problem, start, 1e5, 2, lambda _, x: abs(x[1] - x[3]) - 0.1).event_time[0]
+
+    times = [escape(distance) for distance in (1e-6, 1e-8, 1e-10, 1e-12)]
+    np.testing.assert_allclose(np.diff(times), times[1] - times[0], rtol=0.01)
+    assert not caplog.text
+    assert escape(0) > times[-1] and "undetermined" in caplog.text
+
+
 def test_a_plateau_of_length_1e8_takes_few_evaluations():
     problem = examples.example1().problem
     times = [
