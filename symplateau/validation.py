@@ -1,5 +1,6 @@
 """Small validators that name the argument, and the array type that they return."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Collection
@@ -15,26 +16,59 @@ T = TypeVar("T")
 
 EPS = float(np.finfo(float).eps)
 MAX_DENSE = 5_000  # rows of a dense square matrix: 200 MB
+_MAX_ENTRIES = 10**9  # of a sparse matrix that is made dense: 8 GB
 
 
 def real_array(value: Any, name: str) -> Array:
     """A finite, non-empty float64 array from any array-like; it may share memory with `value`."""
-    if value is None or (isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)):
+    if value is None or (
+        type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)
+    ):
         raise NonFiniteError(f"`{name}` is None, or has masked entries; give a number for every one.")
     try:
-        array = np.asarray(value)
+        array = np.asarray(value if type(value) is np.ndarray else _dense(value))
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its dtype is {array.dtype}")
         array = array.astype(np.float64, copy=False)
+    except LimitError:
+        raise
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"`{name}` must be a rectangular array of real numbers: {error}") from None
     if array.size == 0:
         raise InputError(f"`{name}` is empty (shape {array.shape}).")
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         index = [int(i) for i in np.argwhere(~np.isfinite(array))[0]]
         where = f" at index {index}" if index else ""
         raise NonFiniteError(f"`{name}` must be finite, but holds NaN or inf{where}.")
     return array
+
+
+def _dense(value: Any) -> Any:
+    """A sparse matrix or a PyTorch tensor as something that NumPy can read; anything else as it is."""
+    if hasattr(value, "toarray") and hasattr(value, "nnz"):
+        within_limit(math.prod(value.shape), _MAX_ENTRIES, "numbers in a dense array", "Use fewer rows.")
+        return value.toarray()
+    if hasattr(value, "detach") and hasattr(value, "to_dense"):
+        value = value.detach().to_dense().cpu()
+        return (value.double() if value.is_floating_point() else value).numpy()
+    return value
+
+
+def aligned(**tables: Any) -> None:
+    """Refuse pandas objects whose indexes hold the same labels in different orders, or different labels.
+
+    Rows are paired by position. An index that only counts the rows says nothing against that.
+    """
+    indexed = {name: table.index for name, table in tables.items() if hasattr(table, "iloc")}
+    for (name, index), (other_name, other) in itertools.combinations(indexed.items(), 2):
+        if len(index) != len(other) or index.equals(other):
+            continue
+        counts_rows = any(list(labels) == list(range(len(labels))) for labels in (index, other))
+        if not counts_rows or set(index) == set(other):
+            raise InputError(
+                f"`{name}` and `{other_name}` differ in their index, so their rows may not belong together. "
+                f"Use {other_name}.loc[{name}.index] to pair them by label, or .to_numpy() by position."
+            )
 
 
 def vectors(value: Any, size: int, name: str) -> Array:

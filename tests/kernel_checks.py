@@ -5,6 +5,7 @@ import functools
 import mpmath
 import numpy as np
 from numpy.testing import assert_allclose
+from pair_checks import check_pair
 
 from symplateau import Data, Network, Problem, find_plateau, kernels
 from symplateau.claims import cases, copies, curvature, expansions, formulas, predictions, probes
@@ -162,6 +163,8 @@ def _table():
     for name in kernels.__all__:
         if name.partition("_jet")[0] in ACTIVATIONS | LOSSES:
             table[name] = [functools.partial(check_jet, name)]
+        elif name.startswith("pair_"):
+            table[name] = [functools.partial(check_pair, name)]
         elif name.startswith("moment_"):
             table[name] = [functools.partial(check_moment, name)]
         else:

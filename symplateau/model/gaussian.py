@@ -1,195 +1,198 @@
-"""Expectations over Gaussian inputs with a symbolic teacher, by quadrature or quasi-Monte Carlo."""
+"""Gaussian inputs with a teacher, and the two rules that turn them into weighted samples."""
 
-import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from symplateau import validation
-from symplateau.codegen.kernel import Kernel, module_source, rename
-from symplateau.codegen.stable import stabilize
-from symplateau.errors import InputError, NonFiniteError
-from symplateau.estimate import Estimate
+from symplateau.errors import NonFiniteError
 from symplateau.model import quadrature
-from symplateau.model.data import Data
-from symplateau.model.quadrature import MAX_NODES, Demand, Grid
-from symplateau.series.domains import FLOATS, Domain
-from symplateau.validation import Array
+from symplateau.model.covariance import Covariance
+from symplateau.model.quadrature import MAX_NODES, Grid
+from symplateau.model.teachers import Teacher
+from symplateau.series.domains import Multiprecision
+from symplateau.validation import EPS, Array
 
+Table = tuple[Array, Array, Array]  # inputs (S, n), targets (S, m) and weights (S,)
+
+ROUNDING = 16 * EPS  # of a weighted sum over a grid, with its rounded nodes and weights
+REPLICATES = 16
+# 16 replicates exceed 4 of their standard errors once in 1,000 times, by Student's distribution.
+STANDARD_ERRORS = 4
 _FIRST_GRID = {1: Grid((12,), 9.0), 2: Grid((4, 4), 8.0), 3: Grid((1, 1, 1), 7.5)}
-_REPLICATES = 16
-_DEFAULT_SAMPLES = 2**16
+_DEFAULT_SAMPLES, _DEFAULT_NUMBERS = 2**16, 2**23  # the latter is 64 MB
+_MAX_PRECISE_NODES = 10_000  # a few seconds in mpmath
+_FEATURE_WIDTH = 4.0  # tanh, exp and their like are monotone or flat over a shorter stretch of their argument
 
 
-@dataclass(frozen=True)
-class Teacher:
-    """Targets as expressions in the inputs; it holds no compiled code, so that it pickles."""
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """x ~ N(0, covariance), with the targets teacher(x) + noise · N(0, I)."""
 
-    variables: tuple[sp.Symbol, ...]
-    expressions: tuple[sp.Expr, ...]
+    teacher: Teacher
+    covariance: Covariance
+    outputs: int
+    noise: float = 0.0
 
-    def __call__(self, inputs: Array, domain: Domain = FLOATS) -> Array:
-        """Targets (S, m) for inputs (S, n)."""
-        with np.errstate(all="ignore"):
-            targets = np.column_stack(_compiled(self, domain)(*inputs.T))
-        if domain is FLOATS and (np.iscomplexobj(targets) or not np.isfinite(targets).all()):
+    @property
+    def dimension(self) -> int:
+        """How many standard normal numbers make one sample."""
+        return self.covariance.size + (self.outputs if self.noise else 0)
+
+    def inputs(self, points: Array) -> Array:
+        return self.covariance.inputs(points[:, : self.covariance.size])
+
+    @np.errstate(all="ignore")
+    def samples(self, points: Array) -> tuple[Array, Array]:
+        """The inputs and targets of standard normal `points` (S, dimension)."""
+        inputs = self.inputs(points)
+        targets = self.teacher(inputs)
+        if np.iscomplexobj(targets) or not np.isfinite(targets).all():
             raise NonFiniteError("The teacher must be real and finite for all inputs, as a Gaussian has all.")
-        return targets
+        return inputs, targets + self.noise * points[:, self.covariance.size :] if self.noise else targets
+
+    def moments(self, points: Array) -> Array:
+        """Integrands like those of a loss and its derivatives, on which a rule is fitted and judged."""
+        inputs, targets = self.samples(points)
+        growth = 1 + np.einsum("si,si->s", points, points)[:, None]
+        return np.hstack([targets, targets**2, targets * growth, np.abs(self.teacher.arguments(inputs)[1])])
+
+    def features(self, points: Array) -> Array:
+        """A bump with long tails wherever a function in the teacher may change quickly.
+
+        A narrow peak can fall between all the nodes of a rule, but these tails cannot.
+        """
+        arguments = np.nan_to_num(self.teacher.arguments(self.inputs(points))[0])
+        with np.errstate(over="ignore"):
+            return np.column_stack([np.ones(len(points)), 1 / (1 + (arguments / _FEATURE_WIDTH) ** 2)])
 
 
-@functools.lru_cache(maxsize=64)
-def _compiled(teacher: Teacher, domain: Domain) -> Callable[..., tuple[Array, ...]]:
-    kernel = Kernel("targets", "The teacher.", teacher.variables, list(map(stabilize, teacher.expressions)))
-    return domain.load(module_source("Generated in memory.", [kernel], domain.target)).targets
+@dataclass(frozen=True, eq=False)
+class GridRule:
+    """A trapezoid rule along the orthonormal columns of `axes`. `kinked` says that it converges slowly."""
+
+    grid: Grid
+    axes: Array
+    error: float
+    kinked: bool = False
+
+    def nodes(self) -> tuple[Array, Array]:
+        points, weights = self.grid.nodes()
+        return points @ self.axes.T, weights
+
+    def rivals(self) -> Iterator["GridRule"]:
+        """Rules that differ from this one by at least half its error."""
+        yield replace(self, grid=self.grid.finer())
+        # At a kink the error depends on where it falls between nodes, and may hardly change with the step.
+        for shift in (1 / 4, 1 / 2, 3 / 4) if self.kinked else ():
+            yield replace(self, grid=replace(self.grid, shift=shift))
+
+    def sharpened(self, digits: int, tolerance: float) -> Grid:
+        """The grid for about that many digits, or the finest that mpmath can afford."""
+        grid, wanted = self.grid, 1.1 * digits / -math.log10(tolerance)
+        for levels in range(1, max(1, quadrature.levels_for(wanted) + 1)):
+            finer = self.grid.scaled(levels)
+            if finer.count > _MAX_PRECISE_NODES:
+                break
+            grid = finer
+        return grid
+
+    def precise_table(self, distribution: Gaussian, domain: Multiprecision) -> Table:
+        """The samples, with nodes and weights that have all the digits of `domain`."""
+        points, volumes = self.grid.precise_nodes(domain.context)
+        size, exact = distribution.covariance.size, domain.from_floats
+        inputs, noise = points @ exact(distribution.inputs(self.axes.T)), points @ exact(self.axes[size:].T)
+        # The map to the inputs is rounded, so the weights are taken from the inputs' own density.
+        whitened = domain.solve(exact(distribution.covariance.matrix), inputs.T).T
+        squares = (whitened * inputs).sum(axis=1) + (noise * noise).sum(axis=1)
+        weights = volumes * np.array([domain.context.exp(-square / 2) for square in squares])
+        targets = distribution.teacher(inputs, domain)
+        return (
+            inputs,
+            targets + noise * distribution.noise if noise.size else targets,
+            weights / weights.sum(),
+        )
 
 
-class GaussianData(Data):
-    """Samples that stand for x = factor ξ, with ξ standard normal, and targets teacher(x)."""
+@dataclass(frozen=True, eq=False)
+class SobolRule:
+    """Independently scrambled Sobol sequences, one after another. Their spread is the error bar."""
 
-    def __init__(self, teacher: Teacher, factor: Array, points: Array, weights: Array | None) -> None:
-        self.teacher, self.factor = teacher, factor
-        inputs = points @ factor.T
-        super().__init__(inputs, teacher(inputs), weights)
+    dimension: int
+    count: int  # in each sequence: a power of 2
+    seed: int
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        inputs = rng.standard_normal((count, len(self.factor))) @ self.factor.T
-        return inputs, self.teacher(inputs)
-
-    def exact_targets(self, inputs: Array, domain: Domain) -> Array:
-        return self.teacher(inputs, domain)
-
-
-class QuadratureData(GaussianData):
-    def __init__(self, teacher: Teacher, factor: Array, grid: Grid, tolerance: float, error: float) -> None:
-        super().__init__(teacher, factor, *grid.nodes())
-        self.grid, self.tolerance, self.error = grid, tolerance, error
-        self._refined: QuadratureData | None = None  # the last one asked for
-
-    def _on(self, grid: Grid) -> "QuadratureData":
-        if grid == self.grid:
-            return self
-        refined = self._refined
-        if refined is None or grid != refined.grid:
-            refined = QuadratureData(self.teacher, self.factor, grid, self.tolerance, self.error)
-            self._refined = refined
-        return refined
-
-    def resolving(self, steepness: Callable[[Array], Demand]) -> Data:
-        densities, growing = steepness(self.factor)
-        grid = self.grid.at_least(densities * np.log(self.tolerance) / np.log(1e-9))
-        if growing:
-            grid = grid.covering(growing, self.tolerance)
-        return self._on(quadrature.affordable(grid, "The network at this θ"))
-
-    def estimate(self, statistic: Callable[[Data], Any]) -> Estimate:
-        value = statistic(self)
-        return Estimate(value, abs(value - statistic(self._on(self.grid.finer()))))
-
-    def expectation(self, function: Callable[[Array, Array], Any]) -> Estimate:
-        def integrand(points: Array) -> Array:
-            values = GaussianData(self.teacher, self.factor, points, None).evaluate(function)
-            return values.reshape(len(points), -1)
-
-        grid, _ = quadrature.fit(integrand, self.grid, self.tolerance)
-        grid, _ = quadrature.confirm(integrand, grid, self.tolerance, "The function")
-        return Data.expectation(self._on(grid), function)
-
-
-class SobolData(GaussianData):
-    """Independently scrambled Sobol sequences, whose spread is the error bar."""
-
-    def __init__(self, teacher: Teacher, factor: Array, samples: int, seed: int) -> None:
+    def nodes(self) -> tuple[Array, None]:
         from scipy.stats import qmc
 
-        power = int(np.ceil(np.log2(samples / _REPLICATES)))
-        validation.within_limit(
-            _REPLICATES * 2**power * len(factor), 10 * MAX_NODES, "numbers", "Lower `samples`."
-        )
-        normals = (
-            qmc.MultivariateNormalQMC(np.zeros(len(factor)), rng=rng)
-            for rng in np.random.default_rng(seed).spawn(_REPLICATES)
-        )
-        super().__init__(teacher, factor, np.concatenate([n.random(2**power) for n in normals]), None)
-        squares = self.expectation(lambda _, targets: targets**2)
-        self.error = float((squares.error / (squares.value + np.finfo(float).tiny)).max())
-
-    def estimate(self, statistic: Callable[[Data], Any]) -> Estimate:
-        parts = zip(np.split(self.inputs, _REPLICATES), np.split(self.targets, _REPLICATES), strict=True)
-        spread = np.std([statistic(Data(*part)) for part in parts], axis=0, ddof=1)
-        return Estimate(statistic(self), spread / np.sqrt(_REPLICATES))
+        sequences = [
+            qmc.MultivariateNormalQMC(np.zeros(self.dimension), rng=rng).random(self.count)
+            for rng in np.random.default_rng(self.seed).spawn(REPLICATES)
+        ]
+        return np.concatenate(sequences), None
 
 
-def gaussian_data(
-    teacher: Any, variables: Any, cov: Any, tolerance: float, samples: int | None, seed: int
-) -> GaussianData:
-    """See `Data.gaussian`."""
-    targets = _teacher(teacher, variables)
-    factor = _factor(cov, len(targets.variables))
-    if not 1e-13 <= validation.real(tolerance, "tolerance") <= 1e-2:
-        raise InputError(f"`tolerance` must lie between 1e-13 and 1e-2, not {tolerance}.")
-    seed = validation.integer(seed, "seed", least=0)
-    if samples is not None or len(factor) > 3:
-        count = _DEFAULT_SAMPLES if samples is None else validation.integer(samples, "samples", _REPLICATES)
-        return SobolData(targets, factor, count, seed)
+def sobol_rule(dimension: int, samples: int | None, seed: int) -> SobolRule:
+    if samples is None:
+        samples = max(REPLICATES, min(_DEFAULT_SAMPLES, _DEFAULT_NUMBERS // dimension))
+    count = 2 ** math.ceil(math.log2(samples / REPLICATES))
+    validation.within_limit(REPLICATES * count * dimension, 10 * MAX_NODES, "numbers", "Lower `samples`.")
+    return SobolRule(dimension, count, seed)
 
-    def moments(frame: Array, points: Array) -> Array:
-        values = targets(points @ frame.T)
-        growth = 1 + np.einsum("si,si->s", points, points)[:, None]
-        return np.hstack([values, values**2, values * growth])
 
-    def fitted(frame: Array) -> tuple[Grid, float, Array]:
-        return *quadrature.fit(functools.partial(moments, frame), _FIRST_GRID[len(frame)], tolerance), frame
+def standard_error(replicates: Any) -> Any:
+    """That of the mean over the first axis."""
+    return np.std(replicates, axis=0, ddof=1) / math.sqrt(REPLICATES)
 
-    grid, error, frame = fitted(factor)
-    if len(factor) > 1:
-        turned = fitted(factor @ _steep_axes(targets, factor))
+
+def sobol_error(distribution: Gaussian, rule: SobolRule) -> float:
+    """A bound on the relative error of the teacher's moments, alone and with a student in any direction.
+
+    Sobol points are far better along their first few axes than across them, so those alone would flatter.
+    """
+    points = rule.nodes()[0]
+    directions = quadrature.probes(rule.dimension)[1:9] / math.sqrt(rule.dimension)
+    students, targets = np.tanh(points @ directions.T), distribution.samples(points)[1]
+    products = (students[:, :, None] * targets[:, None]).reshape(len(points), -1)
+    values = np.hstack([distribution.moments(points), distribution.features(points), students**2, products])
+    errors = standard_error(values.reshape(REPLICATES, rule.count, -1).mean(axis=1))
+    return STANDARD_ERRORS * float((errors / (np.abs(values).mean(axis=0) + np.finfo(float).tiny)).max())
+
+
+def grid_rule(distribution: Gaussian, tolerance: float) -> GridRule:
+    """The coarsest grid that integrates the teacher to `tolerance`."""
+    dimension = distribution.dimension
+
+    def along(axes: Array, integrand: quadrature.Integrand) -> quadrature.Integrand:
+        return lambda points: integrand(points @ axes.T)
+
+    def fitted(axes: Array) -> GridRule:
+        grid, error = quadrature.fit(along(axes, distribution.moments), _FIRST_GRID[dimension], tolerance)
+        return GridRule(grid, axes, error)
+
+    rule = fitted(np.eye(dimension))
+    if dimension > 1:
+        turned = fitted(_steep_axes(distribution))
         # A steep student follows the teacher's ridge; in three inputs that is worth twice the nodes.
-        if turned[0].count < (len(factor) - 1) * grid.count:
-            grid, error, frame = turned
-    grid, gap = quadrature.confirm(functools.partial(moments, frame), grid, tolerance, "The teacher")
-    return QuadratureData(targets, frame, grid, tolerance, max(error, gap) + validation.EPS)
+        if turned.grid.count < (dimension - 1) * rule.grid.count:
+            rule = turned
+    grid, error, rough = rule.grid, rule.error, 0.1  # a feature has only to be seen
+    for function, goal in ((distribution.features, rough), (distribution.moments, tolerance)):
+        integrand = along(rule.axes, function)
+        grid, error = quadrature.fit(integrand, grid, goal)
+        grid, gap = quadrature.confirm(integrand, grid, goal, "The teacher")
+    kinked = distribution.teacher.arguments(distribution.inputs(quadrature.probes(dimension)))[1].size > 0
+    return GridRule(grid, rule.axes, max(error, 2 * gap) + ROUNDING, kinked)
 
 
-def _steep_axes(teacher: Teacher, factor: Array) -> Array:
+def _steep_axes(distribution: Gaussian) -> Array:
     """The principal axes of the teacher's gradient. Along them a ridge needs one fine axis, not all."""
-    points = quadrature.probes(len(factor)) @ factor.T
-    slopes = np.array(
-        [(teacher(points + 1e-5 * axis) - teacher(points - 1e-5 * axis)).ravel() for axis in factor.T]
-    )
-    return np.linalg.svd(slopes)[0]
-
-
-def _teacher(teacher: Any, variables: Any) -> Teacher:
-    if isinstance(variables, np.ndarray):
-        variables = variables.tolist()
-    given = list(variables) if isinstance(variables, Sequence | sp.MatrixBase | sp.Tuple) else [variables]
-    if not given or not all(isinstance(v, sp.Symbol) for v in given) or len(set(given)) < len(given):
-        raise InputError(f"`variables` must be a list of distinct SymPy symbols, not {variables!r}.")
-    ours = sp.symbols(f"x:{len(given)}", real=True)
-    outputs = list(teacher) if isinstance(teacher, list | tuple | sp.MatrixBase) else [teacher]
-    if not outputs:
-        raise InputError("`teacher` is empty.")
-    return Teacher(ours, tuple(rename(e, dict(zip(given, ours, strict=True))) for e in outputs))
-
-
-def _factor(cov: Any, dimension: int) -> Array:
-    """F with F Fᵀ = cov. It is checked as a correlation matrix, so the inputs' scales do not matter."""
-    matrix = validation.real_array(cov, "cov")
-    if matrix.shape in ((), (dimension,)):
-        matrix = np.eye(dimension) * matrix
-    if matrix.shape != (dimension, dimension):
-        raise InputError(
-            f"`cov` must be a number or have shape {(dimension, dimension)}, not {matrix.shape}."
-        )
-    if np.diag(matrix).min() <= 0:
-        raise InputError("`cov` is not a covariance: every variance must be positive.")
-    deviations = np.sqrt(np.diag(matrix))
-    correlation = matrix / np.outer(deviations, deviations)
-    values, vectors = np.linalg.eigh((correlation + correlation.T) / 2)
-    if abs(correlation - correlation.T).max() > 1e-6 or values[0] < -1e-6:  # float32 rounding passes
-        raise InputError("`cov` is not a covariance: it must be symmetric and positive semidefinite.")
-    values = np.where(values > dimension * validation.EPS, values, 0)
-    return deviations[:, None] * (vectors * np.sqrt(values)) @ vectors.T
+    points = quadrature.probes(distribution.dimension)
+    slopes = [
+        (distribution.samples(points + nudge)[1] - distribution.samples(points - nudge)[1]).ravel()
+        for nudge in 1e-5 * np.eye(distribution.dimension)
+    ]
+    return np.linalg.svd(np.array(slopes))[0]

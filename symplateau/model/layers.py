@@ -1,13 +1,32 @@
 """A hidden layer of a `Network`, as a layer of units."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from symplateau import validation
+from symplateau.errors import AssumptionError
 from symplateau.model.protocols import UnitLayer, UnitSamples
 from symplateau.model.scales import signal_rounding
 from symplateau.model.sums import SampleSums
+from symplateau.series.monomials import monomials
 from symplateau.validation import Array
+
+Factor = tuple[int | None, int]  # a unit and the order of its derivative; (None, 0) is the constant 1
+
+# For each moment of derivations/moments.md: the power of v*, the orders of its factors φ, and its rank.
+_NAMED = {
+    "H": (1, (2,), 2),
+    "T": (1, (3,), 3),
+    "P": (1, (1, 0), 1),
+    "Q": (2, (1, 1), 2),
+    "R": (0, (0, 0), 0),
+    "S": (1, (2, 0), 2),
+    "K": (2, (2, 1), 3),
+    "N": (2, (2, 2), 4),
+}
+_MAX_ENTRIES = 10**8  # of one tensor: 800 MB
 
 
 class DenseLayer(UnitLayer):
@@ -29,3 +48,43 @@ class DenseLayer(UnitLayer):
                 jet = self.activation.jet(state.matrices[index] @ inputs, order)
             rounding = signal_rounding(sums.network, state)[index + 1]
             yield UnitSamples(inputs, jet, state.weights / sums.scale, state.deltas[index + 1], rounding)
+
+    def moment(self, theta: Array, unit: int, name: str) -> Any:
+        """The tensor H, P, Q, R, S, K, T or N of a unit of the last hidden layer, for one output."""
+        power, orders, rank = _NAMED[validation.choice(name, "HPQRSKTN", "name")]
+        validation.within_limit(
+            self.incoming.shape[1] ** rank, _MAX_ENTRIES, "numbers", "Use `problem.reduced`."
+        )
+        second = (unit, orders[1]) if orders[1:] else None
+        return (
+            theta[self.outgoing[unit, 0]] ** power
+            * self.tensor_moment(theta, rank, (unit, orders[0]), second)[0]
+        )
+
+    def tensor_moment(self, theta: Array, rank: int, first: Factor, second: Factor | None) -> Array:
+        """`taylor_moments` of one degree, as a tensor (outputs, p, ..., p)."""
+        total: Any = 0
+        for x, scalars in self._integrands(theta, first, second):
+            powers = [part for axis in range(rank) for part in (x, [axis + 2, 1])]
+            total = total + np.einsum(scalars, [0, 1], *powers, [0, *range(2, rank + 2)], optimize=True)
+        return total
+
+    def taylor_moments(self, theta: Array, degree: int, first: Factor, second: Factor | None = None) -> Any:
+        """E[ℓ' φ^(j) x^α] for the factor `first`, or E[ℓ'' φ^(j) φ^(k) x^α] with a `second`.
+
+        The result is (outputs, monomials), where α runs over `monomials(p, degree)`.
+        """
+        basis = monomials(self.incoming.shape[1], degree)
+        return sum(scalars @ basis.values(x.T).T for x, scalars in self._integrands(theta, first, second))
+
+    def _integrands(
+        self, theta: Array, first: Factor, second: Factor | None
+    ) -> Iterator[tuple[Array, Array]]:
+        if self.index != len(self.sums.network.activations) - 1:
+            raise AssumptionError("These moments are those of the last hidden layer.")
+        for state in self.sums.passes(theta, 1, 2):
+            x, scalars = state.inputs[self.index], state.loss.curvature if second else state.loss.slope
+            for unit, order in filter(None, (first, second)):
+                if unit is not None:
+                    scalars = scalars * self.activation.jet(theta[self.incoming[unit]] @ x, order)[order]
+            yield x, scalars * state.weights

@@ -8,6 +8,7 @@ import numpy as np
 
 from symplateau import validation
 from symplateau.errors import InputError
+from symplateau.model.fused import calls
 from symplateau.model.nonlinearities import Activation
 from symplateau.series.domains import FLOATS, Domain
 from symplateau.series.series import Series
@@ -15,11 +16,22 @@ from symplateau.validation import Array
 
 
 class Network:
-    """A perceptron with layers of `sizes` units, inputs first, and a linear output layer.
+    """A multilayer perceptron with a linear output layer.
 
-    `activation` is a name or a SymPy expression in one symbol; `bias` is True (every layer),
-    "hidden" or False. Either may also be a list, with one entry for each layer that it concerns.
     θ holds each layer's (out, in) matrix row by row, first layer first, a bias leading each row.
+
+    Parameters
+    ----------
+    sizes : list of int
+        The units of each layer, inputs first.
+    activation : str or sympy.Expr, or a list with one for each hidden layer
+        A built-in name, or an expression in one symbol.
+    bias : bool or "hidden", or a list with a bool for each layer
+
+    Attributes
+    ----------
+    size : int
+        The length of θ.
     """
 
     def __init__(self, sizes: Sequence[int], activation: Any = "tanh", bias: Any = True) -> None:
@@ -55,8 +67,10 @@ class Network:
             for where, shape in zip(self.slices, self.shapes, strict=True)
         ]
 
-    def pack(self, matrices: Sequence[Array]) -> Array:
+    def pack(self, matrices: Sequence[Any]) -> Any:
         """The inverse of `unpack`."""
+        if isinstance(matrices[0], Series):
+            return Series.concatenate([matrix.reshape(-1) for matrix in matrices])
         return np.concatenate([matrix.reshape(*matrix.shape[:-2], -1) for matrix in matrices], axis=-1)
 
     def unit_indices(self, layer: int, unit: int) -> tuple[Array, Array]:
@@ -70,7 +84,16 @@ class Network:
         return Network(sizes, self.activations, self.biases)
 
     def initialize(self, seed: int = 0) -> Array:
-        """A random θ: normal weights of variance 1/fan-in."""
+        """A random θ: normal weights of variance 1/fan-in.
+
+        Parameters
+        ----------
+        seed : int
+
+        Returns
+        -------
+        ndarray, (size,)
+        """
         rng = np.random.default_rng(validation.integer(seed, "seed", least=0))
         return self.pack([rng.normal(size=shape) / np.sqrt(shape[1]) for shape in self.shapes])
 
@@ -93,12 +116,22 @@ class Network:
         return inputs, sums, jets
 
     def predict(self, theta: Any, inputs: Any) -> Array:
-        """The outputs (samples, outputs), before any link function, for inputs (samples, inputs)."""
-        matrices = self.unpack(validation.vector(theta, self.size, "theta"))
-        rows = validation.table(inputs, "inputs")
+        """The outputs, before any link function.
+
+        Parameters
+        ----------
+        theta : array_like, (size,)
+        inputs : array_like, (samples, inputs)
+
+        Returns
+        -------
+        ndarray, (samples, outputs)
+        """
+        theta, rows = validation.vector(theta, self.size, "theta"), validation.table(inputs, "inputs")
         if rows.shape[1] != self.sizes[0]:
             raise InputError(f"`inputs` has {rows.shape[1]} columns, but the network takes {self.sizes[0]}.")
-        return self.forward(matrices, rows.T)[1][-1].T
+        outputs = calls.predict(self, theta, rows)
+        return self.forward(self.unpack(theta), rows.T)[1][-1].T if outputs is None else outputs
 
 
 def _with_ones(columns: Any) -> Any:

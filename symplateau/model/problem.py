@@ -1,29 +1,41 @@
 """The loss of a network on data, with its derivatives."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from symplateau import validation
 from symplateau.errors import InputError
 from symplateau.estimate import Estimate
-from symplateau.model import scales
 from symplateau.model.backprop import Pass
 from symplateau.model.data import Data
 from symplateau.model.layers import DenseLayer
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Loss
-from symplateau.model.protocols import Expansion, Objective, Rounding, UnitLayer, finite, require_dense
-from symplateau.model.sums import SampleSums
+from symplateau.model.pairs.layer import PairLayer
+from symplateau.model.pairs.reduction import Lift, reduce_inputs
+from symplateau.model.pairs.sums import PairSums, has_pairs
+from symplateau.model.protocols import Expansion, InputLayer, Objective, Rounding, finite, require_dense
+from symplateau.model.sampled import Derivatives, SampledLoss
+from symplateau.series.domains import FLOATS, Domain
+from symplateau.series.series import Series
 from symplateau.validation import Array
 
 if TYPE_CHECKING:
     from symplateau.curvature import SymmetricOperator
 
 _MAX_BATCH_ENTRIES = 10**8
-_UNIT_WORK = 100  # an activation takes about as long as this many weights
+
+
+class Reduction(NamedTuple):
+    """The result of `Problem.reduced`: a problem of fewer inputs, θ in it, and the map back."""
+
+    problem: "Problem"
+    theta: Array
+    lift: Lift
 
 
 class Problem(Objective):
@@ -42,6 +54,11 @@ class Problem(Objective):
     frozen : array_like of bool, optional
         True for each parameter that does not learn. θ keeps its length; the gradient is 0 there, and so
         are the Hessian's rows and columns.
+
+    Attributes
+    ----------
+    exact : bool
+        Whether the expectation comes from integrals over pairs of units; see `Data.teacher`.
     """
 
     def __init__(
@@ -65,21 +82,37 @@ class Problem(Objective):
         self.penalty = np.broadcast_to(penalty.copy(), self.size)
         self.frozen = validation.mask(frozen, self.size, "frozen")
         self._frozen_indices = np.flatnonzero(self.frozen)
-        self.sums = SampleSums(network, self.data, self.loss_function, self.scale)
+        self._penalized = bool(self.penalty.any())
+        self.exact = has_pairs(network, self.data, self.loss_function)
+        sampled = SampledLoss(network, self.data, self.loss_function, self.scale)
+        self.sums: Any = PairSums(sampled) if self.exact else sampled
 
     def __repr__(self) -> str:
         return f"Problem({self.network!r}, {self.data!r}, loss={self.loss_function.name!r})"
 
     @property
     def smooth(self) -> bool:
-        return all(function.smooth for function in (*self.network.activations, self.loss_function))
+        return self.sums.smooth
 
     @property
     def work(self) -> float:
-        return len(self.data) * (self.size + _UNIT_WORK * sum(self.network.sizes[1:]))
+        return self.sums.work
+
+    @property
+    def closed_form(self) -> bool:
+        """Whether the problem is exact without any rule of integration."""
+        return self.sums.closed_form
+
+    @property
+    def input_layer(self) -> InputLayer | None:
+        if self.exact:
+            return None
+        return InputLayer(self.network.unpack(np.arange(self.size))[0], self.data.inputs, self.data.weights)
 
     @functools.cached_property
-    def layers(self) -> Sequence[UnitLayer]:
+    def layers(self) -> Sequence[DenseLayer]:
+        if isinstance(self.sums, PairSums):
+            return [PairLayer(self.sums)]
         return [DenseLayer(self.sums, index) for index in range(len(self.network.activations))]
 
     @property
@@ -101,7 +134,8 @@ class Problem(Objective):
     def minibatch(self, size: int, rng: np.random.Generator) -> tuple["Problem", float]:
         entries = size * sum(self.network.sizes)
         validation.within_limit(entries, _MAX_BATCH_ENTRIES, "numbers in a minibatch", "Lower `batch_size`.")
-        return self.with_data(Data(*self.data.draw(size, rng))), size / len(self.data)
+        batch = self.with_data(Data(*self.data.draw(size, rng)))
+        return batch, batch.work / self.work
 
     def samples(self, theta: Array) -> Data:
         """The samples that are summed at θ: `data`, or a finer quadrature if the network is steep."""
@@ -111,29 +145,113 @@ class Problem(Objective):
         """Backpropagation over each block of samples. The penalty is not part of it."""
         return self.sums.passes(theta, order, loss_order)
 
-    @np.errstate(all="ignore")
     def loss(self, theta: Any) -> float:
         theta = self._parameters(theta)
-        return float(finite(self.sums.loss(theta) + self.penalty * theta @ theta / 2, "loss"))
-
-    def estimate(self, theta: Array, statistic: Callable[[Any], Any]) -> Estimate:
-        return self.samples(theta).estimate(lambda data: statistic(self.with_data(data)))
-
-    def estimate_loss(self, theta: Any) -> Estimate:
-        """The loss with the error of its quadrature or quasi-Monte Carlo sum."""
-        return self.estimate(self._parameters(theta), lambda problem: problem.loss(theta))
+        loss = self.sums.loss(theta) + (self._penalty_terms(theta)[0] if self._penalized else 0.0)
+        return loss if math.isfinite(loss) else finite(loss, "loss")
 
     @np.errstate(all="ignore")
+    def _penalty_terms(self, theta: Array) -> tuple[float, Array]:
+        pull = self.penalty * theta
+        return float((pull * theta).sum()) / 2, pull  # a dot product would wake BLAS's threads
+
+    def estimate(self, theta: Array, statistic: Callable[[Any], Any]) -> Estimate:
+        return self.sums.estimate(
+            theta, lambda data: statistic(self if data is self.data else self.with_data(data))
+        )
+
+    def estimate_loss(self, theta: Any) -> Estimate:
+        """The loss, with the error of its integration.
+
+        Parameters
+        ----------
+        theta : array_like, (size,)
+
+        Returns
+        -------
+        Estimate
+            Its error is 0 on samples, one standard error on Sobol points, and otherwise a bound.
+        """
+        theta = self._parameters(theta)
+        if self.exact:
+            return Estimate(self.loss(theta), self.rounding(theta).loss)
+        return self.estimate(theta, lambda problem: problem.loss(theta))
+
+    def evaluate(
+        self, theta: Any, order: int, domain: Domain = FLOATS, digits: int | None = None
+    ) -> Derivatives:
+        """The loss and its derivatives, in any kind of number.
+
+        Parameters
+        ----------
+        theta : ndarray or Series, (size,)
+            Of numbers of `domain`.
+        order : int
+            0 for the loss, 1 for the gradient too, and 2 for the Hessian too; at most 1 for a series.
+        domain : Domain
+        digits : int, optional
+            How many to ask of a rule of integration in mpmath; it gives as many as take a few seconds. By
+            default a grid keeps its nodes, and the rule for pairs aims at the domain's digits.
+
+        Returns
+        -------
+        Derivatives
+        """
+        order = validation.integer(order, "order", 0, 1 if isinstance(theta, Series) else 2)
+        if theta.shape != (self.size,):
+            raise InputError(f"`theta` must have shape ({self.size},), not {theta.shape}.")
+        loss, gradient, hessian, error = self.sums.evaluate(theta, order, domain, digits)
+        penalty, moving = domain.from_floats(self.penalty), 1 - self.frozen.astype(int)
+        if self._penalized:
+            loss = loss + (theta * theta * penalty).sum() * 0.5
+        if order >= 1:
+            gradient = (gradient + theta * penalty) * moving
+        if order == 2:
+            hessian = (hessian + np.diag(penalty)) * np.outer(moving, moving)
+        return Derivatives(loss, gradient, hessian, error)
+
+    def reduced(self, theta: Any, spare: int = 0) -> Reduction | None:
+        """An exact problem on only the span of the student's and the teacher's weights.
+
+        The gradient flow from θ never leaves that span, so it is the lift of the smaller problem's flow.
+
+        Parameters
+        ----------
+        theta : array_like, (..., size)
+        spare : int
+            How many directions outside the span to keep, for each eigenvalue of the covariance. One stands
+            for all the others in the Hessian.
+
+        Returns
+        -------
+        Reduction or None
+            None if the problem is not exact, if the span holds every input, or if `penalty` or `frozen`
+            varies within a unit's incoming weights.
+        """
+        theta, spare = validation.vectors(theta, self.size, "theta"), validation.integer(spare, "spare", 0)
+        if not isinstance(self.sums, PairSums) or not (
+            found := reduce_inputs(self.network, self.sums.data, theta, spare)
+        ):
+            return None
+        lift, data = found
+        penalty, frozen = lift.restrict(self.penalty), lift.restrict(self.frozen)
+        if penalty is None or frozen is None:
+            return None
+        smaller = Problem(lift.small, data, scale=self.scale, penalty=penalty, frozen=frozen)
+        return Reduction(smaller, lift.project(theta), lift)
+
     def loss_and_gradient(self, theta: Any) -> tuple[float, Array]:
         theta = self._parameters(theta)
         return self._completed(theta, *self.sums.loss_and_gradient(theta))
 
     def _completed(self, theta: Array, loss: float, gradient: Array) -> tuple[float, Array]:
         """The data's loss and gradient, with the penalty, and with 0 for the frozen parameters."""
-        pull = self.penalty * theta
-        gradient += pull
-        gradient[self._frozen_indices] = 0
-        return float(finite(loss + pull @ theta / 2, "loss")), finite(gradient, "gradient")
+        if self._penalized:
+            price, pull = self._penalty_terms(theta)
+            loss, gradient = loss + price, gradient + pull
+        if len(self._frozen_indices):
+            gradient[self._frozen_indices] = 0
+        return loss if math.isfinite(loss) else finite(loss, "loss"), finite(gradient, "gradient")
 
     def _completed_product(self, multiply: Callable[[Array], Array]) -> Callable[[Array], Array]:
         """The same for the product with the data's Hessian."""
@@ -171,7 +289,8 @@ class Problem(Objective):
         ----------
         theta : array_like, (size,)
         compiled : bool
-            False keeps to NumPy, even if Numba is installed.
+            True lets products move to compiled code once that pays, with the extra `fast`; False keeps
+            to NumPy.
 
         Returns
         -------
@@ -211,16 +330,16 @@ class Problem(Objective):
         return None if diagonal is None else finite((diagonal + self.penalty) * ~self.frozen, "Hessian")
 
     def natural_units(self, theta: Array) -> Array:
-        return scales.natural_units(self.sums, theta)
+        return self.sums.natural_units(theta)
 
     def rounding(self, theta: Array) -> Rounding:
-        return scales.rounding(self.sums, theta, self.penalty)
+        return self.sums.rounding(theta, self.penalty)
 
     def gradient_scale(self, theta: Array) -> Array:
-        return scales.gradient_scale(self.sums, theta, self.penalty)
+        return self.sums.gradient_scale(theta, self.penalty)
 
     def fits_exactly(self, theta: Array) -> bool:
-        return scales.fits_exactly(self.sums, theta)
+        return self.sums.fits_exactly(theta)
 
     def _parameters(self, theta: Any) -> Array:
         return validation.vector(theta, self.size, "theta")
@@ -228,17 +347,18 @@ class Problem(Objective):
 
 def _matched(network: Network, data: Data, loss: Loss) -> Data:
     """The data, checked against the network, with class numbers turned into rows of a softmax."""
-    inputs, outputs, targets = network.sizes[0], network.sizes[-1], data.targets
+    inputs, outputs = network.sizes[0], network.sizes[-1]
     if not loss.separable and outputs == 1:
         raise InputError("Softmax needs two or more outputs. For one, use binary_cross_entropy.")
-    if not loss.separable and targets.shape[1] == 1:
-        if not np.isin(targets, np.arange(outputs)).all():
+    if not loss.separable and data.shape[1] == 1:
+        if not np.isin(data.targets, np.arange(outputs)).all():
             raise InputError(f"Class numbers must be integers from 0 to {outputs - 1}.")
-        data = Data(data.inputs, targets == np.arange(outputs), data.weights)
-    if (data.inputs.shape[1], data.targets.shape[1]) != (inputs, outputs):
+        data = Data(data.inputs, data.targets == np.arange(outputs), data.weights)
+    if data.shape != (inputs, outputs):
         raise InputError(
             f"The network maps {inputs} inputs to {outputs} outputs, but the data have "
-            f"{data.inputs.shape[1]} input and {data.targets.shape[1]} target columns."
+            f"{data.shape[0]} input and {data.shape[1]} target columns."
         )
-    loss.check_targets(data.targets)
+    if loss.source != "squared":  # it takes any targets, and an exact problem has built none
+        loss.check_targets(data.targets)
     return data

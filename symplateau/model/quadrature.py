@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ _MAX_CONFIRMED = 1_000_000
 _MAX_RADIUS = 30.0
 _COARSEST = 0.35  # the step that the Gaussian itself needs
 _LEVELS_PER_OCTAVE = 4
+_GOLDEN = (1 + math.sqrt(5)) / 2
 _STRETCH = 4.0  # x = 4 sinh(t/4): steps widen as fast as the falling weight allows
 
 
@@ -31,6 +32,7 @@ class Demand(NamedTuple):
 
     densities: Array  # nodes for each unit of length, along each axis
     growing: Integrand | None  # the integrand's size, if that may move weight into the tails
+    kinked: bool  # if so, no density converges geometrically
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Grid:
 
     levels: tuple[int, ...]
     radius: float
+    shift: float = 0.0  # of the nodes, in steps
 
     @property
     def count(self) -> float:
@@ -50,10 +53,16 @@ class Grid:
         """A rule whose error is a small fraction of this one's."""
         return Grid(tuple(level + 1 for level in self.levels), self.radius + 0.5)
 
+    def scaled(self, levels: int) -> "Grid":
+        """This rule with more levels, and the radius that multiplies its digits by the same factor."""
+        radius = self.radius * 2 ** (levels / _LEVELS_PER_OCTAVE / 2)
+        return Grid(tuple(level + levels for level in self.levels), radius)
+
     def at_least(self, densities: Array) -> "Grid":
         """This rule, refined to `densities` nodes for each unit of length along each axis."""
-        needed = np.ceil(_LEVELS_PER_OCTAVE * np.log2(np.clip(densities * _COARSEST, 1, 1e12)))
-        return replace(self, levels=tuple(map(max, self.levels, map(int, needed))))
+        needed = (levels_for(min(max(1, d * _COARSEST), 1e12)) for d in densities.tolist())
+        levels = tuple(map(max, self.levels, needed))
+        return self if levels == self.levels else replace(self, levels=levels)
 
     @np.errstate(all="ignore")
     def covering(self, integrand: Integrand, tolerance: float) -> "Grid":
@@ -66,12 +75,27 @@ class Grid:
     def nodes(self) -> tuple[Array, Array]:
         """The points (S, n) and their weights."""
         points, weights = np.zeros((1, 0)), np.ones(1)
-        for level in self.levels:
-            line, line_weights = _line(level, self.radius)
+        for axis, level in enumerate(self.levels):
+            # Each axis has its own shift, or a kink along a diagonal would keep its place among the nodes.
+            line, line_weights = _line(level, self.radius, self.shift * _GOLDEN**axis % 1)
             room = self.radius**2 - np.einsum("si,si->s", points, points)
             old, new = np.nonzero(line**2 <= room[:, None])
             points, weights = np.column_stack([points[old], line[new]]), weights[old] * line_weights[new]
         return points, weights
+
+    def precise_nodes(self, context: Any) -> tuple[Array, Array]:
+        """The points as numbers of an mpmath context, and the volumes of their cells up to a factor."""
+        steps = np.array([step(level) / _STRETCH for level in self.levels])
+        counts = np.rint(np.arcsinh(self.nodes()[0] / _STRETCH) / steps)
+        t = np.frompyfunc(context.fmul, 2, 1)(counts, steps)
+        return _STRETCH * np.frompyfunc(context.sinh, 1, 1)(t), np.frompyfunc(context.cosh, 1, 1)(t).prod(
+            axis=1
+        )
+
+
+def levels_for(factor: float) -> int:
+    """How many levels divide the step by at least `factor`."""
+    return math.ceil(_LEVELS_PER_OCTAVE * math.log2(factor))
 
 
 def step(level: int) -> float:

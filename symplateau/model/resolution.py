@@ -15,7 +15,7 @@ _SPREAD = 4.0  # of the pre-activations on which an activation is measured
 
 
 @functools.lru_cache(maxsize=256)
-def _density(activation: Activation) -> float:
+def density(activation: Activation) -> float:
     """Nodes for each unit of pre-activation that integrate products of φ, φ' and φ''."""
     if not activation.smooth:
         return 0.0  # no density converges geometrically; `Problem.estimate_loss` reports the error
@@ -27,6 +27,7 @@ def _density(activation: Activation) -> float:
     return 1 / (_SPREAD * quadrature.step(grid.levels[0]))
 
 
+@np.errstate(all="ignore")
 def steepness(network: Network, loss: Loss, theta: Array, factor: Array) -> Demand:
     """What the network at θ asks of a rule for the inputs x = factor ξ."""
     matrices = network.unpack(theta)
@@ -35,12 +36,23 @@ def steepness(network: Network, loss: Loss, theta: Array, factor: Array) -> Dema
         outputs = network.forward(matrices, factor @ points.T)[1][-1]
         return np.abs(loss.evaluate(outputs, np.zeros_like(outputs), 0).value)[:, None]
 
-    nudged = quadrature.probes(len(factor)) + _NUDGE * np.eye(len(factor) + 1)[:, None, 1:]
-    sums = network.forward(matrices, factor @ nudged.mT)[1]
     # Any loss but the squared one bends the output about as sharply as the logistic does.
-    link = 0.0 if loss.source == "squared" else _density(Activation("logistic"))
-    densities = [*map(_density, network.activations), link]
-    slopes = [d * np.abs(s[1:] - s[0]).max(axis=(1, 2)) for d, s in zip(densities, sums, strict=True)]
-    # Built-in functions but the Poisson loss grow too slowly to move weight into the tails.
-    tame = all(isinstance(f.source, str) and f.source != "poisson" for f in (*network.activations, loss))
-    return Demand(np.nan_to_num(np.max(slopes, axis=0) / _NUDGE), None if tame else losses)
+    link = 0.0 if loss.source == "squared" else density(Activation("logistic"))
+    densities = [*map(density, network.activations), link]
+    if any(densities[1:]):
+        dimension = factor.shape[1]
+        nudged = quadrature.probes(dimension) + _NUDGE * np.eye(dimension + 1)[:, None, 1:]
+        sums = network.forward(matrices, factor @ nudged.mT)[1]
+        slopes = [d * np.abs(s[1:] - s[0]).max(axis=(1, 2)) for d, s in zip(densities, sums, strict=True)]
+        needed = np.nan_to_num(np.max(slopes, axis=0) / _NUDGE)
+    else:  # only the first layer's sums count, and those are linear
+        needed = densities[0] * np.abs(matrices[0][:, network.biases[0] :] @ factor).max(axis=0)
+    tame, kinked = _character((*network.activations, loss))
+    return Demand(needed, None if tame else losses, kinked)
+
+
+@functools.lru_cache(maxsize=256)
+def _character(functions: tuple[Activation | Loss, ...]) -> tuple[bool, bool]:
+    """Whether they all grow too slowly to move weight into the tails, and whether any has a kink."""
+    tame = all(isinstance(f.source, str) and f.source != "poisson" for f in functions)
+    return tame, not all(f.smooth for f in functions)

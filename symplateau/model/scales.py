@@ -1,6 +1,7 @@
 """The scales of a network and its rounding, so that no tolerance depends on the units of the data."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,8 @@ _SILENT, _SATURATED = 1e-2, 10.0  # sizes of a pre-activation
 def natural_units(sums: SampleSums, theta: Array) -> Array:
     """For each parameter, the change that moves its unit's pre-activation by about 1.
 
-    An output moves by about the size of the targets instead, unless the loss reads it as a logarithm.
+    An output moves by about the size of the targets instead (their spread, beside a bias), unless
+    the loss reads it as a logarithm.
     """
     squares = [np.zeros(columns) for _, columns in sums.network.shapes]
     for state in sums.passes(theta, 0):
@@ -31,12 +33,26 @@ def natural_units(sums: SampleSums, theta: Array) -> Array:
             "the domain of the activation. Try smaller weights, or rescale the data."
         )
     rows = [*(np.ones(count) for count in sums.network.sizes[1:-1]), _output_sizes(sums)]
-    return sums.network.pack(
-        [np.outer(r, 1 / _or_one(np.sqrt(s))) for r, s in zip(rows, squares, strict=True)]
-    )
+    units = [np.outer(r, 1 / _or_one(np.sqrt(s))) for r, s in zip(rows, squares, strict=True)]
+    if sums.network.biases[-1] and _reads_targets(sums.loss_function):
+        data = sums.data
+        units[-1][:, 1:] *= spread_share(
+            data.weights @ (data.targets - data.weights @ data.targets) ** 2, rows[-1]
+        )
+    return sums.network.pack(units)
 
 
-def brought_to_scale(sums: SampleSums, theta: Array) -> Array | None:
+def spread_share(variances: Array, sizes: Array) -> Array:
+    """As a column, how much of the targets' size is left for the weights once a bias takes their mean."""
+    shares = np.sqrt(np.abs(variances)) / sizes
+    return np.where(shares > np.sqrt(ROUNDINGS * EPS), shares, 1.0)[:, None]  # constant targets have none
+
+
+def _reads_targets(loss: Loss) -> bool:
+    return loss.source == "squared" or not isinstance(loss.source, str)
+
+
+def brought_to_scale(sums: Any, theta: Array) -> Array | None:
     """θ with saturated and silent units rescaled, and a zero output layer. None if θ is in scale."""
     network, data, theta = sums.network, sums.data, theta.copy()
     matrices, changed = network.unpack(theta), False
@@ -74,7 +90,15 @@ def signal_rounding(network: Network, state: Pass) -> list[Array]:
 
 
 def _output_terms(state: Pass) -> Array:
-    return np.abs(state.matrices[-1]) @ np.abs(state.inputs[-1])
+    """The sizes of the terms of the outputs, with those of every hidden sum as far as they reach them."""
+    terms = np.abs(state.matrices[0]) @ np.abs(state.inputs[0])
+    for matrix, x, jet in zip(state.matrices[1:], state.inputs[1:], state.jets, strict=True):
+        sizes = np.abs(x)
+        sizes[-len(terms) :] += (
+            np.abs(jet[1]) * terms / ROUNDINGS
+        )  # such errors are small, and of either sign
+        terms = np.abs(matrix) @ sizes
+    return terms
 
 
 def _curved_passes(sums: SampleSums, theta: Array) -> Iterator[Pass]:
@@ -138,7 +162,7 @@ def _squared_slopes(loss: Loss, state: Pass) -> Array:
 
 
 def _output_sizes(sums: SampleSums) -> Array:
-    if sums.loss_function.source == "squared" or not isinstance(sums.loss_function.source, str):
+    if _reads_targets(sums.loss_function):
         return _or_one(np.sqrt(sums.data.weights @ sums.data.targets**2))
     return np.ones(sums.network.sizes[-1])
 

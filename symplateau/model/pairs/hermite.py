@@ -1,0 +1,114 @@
+"""The table of any two smooth activations, by Mehler's series in their Hermite coefficients.
+
+This is a product of two trapezoid rules, with the joint density expanded so that each unit is integrated
+once, not once for each partner. The remainder is at most the product of the two units' own remainders,
+whatever their correlation, so merged units lose nothing.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from symplateau.errors import AssumptionError
+from symplateau.model.nonlinearities import Activation
+from symplateau.model.pairs.geometry import Geometry, Plain, nonzero
+from symplateau.model.resolution import density
+from symplateau.series.domains import FLOATS, Domain
+from symplateau.validation import Array
+
+_MOST_TERMS = 4096  # 20 MB of Hermite functions; it is enough for tanh of a sum whose deviation is 3.5
+_MOST_PRECISE_TERMS = 1024  # a second or so in mpmath
+_MOST_REACH = 36  # deviations; the density is still a float there
+
+
+def hermite_table(
+    first: Activation, second: Activation, pair: Geometry, order: int, domain: Domain, digits: int
+) -> tuple[Plain, float] | None:
+    """The entries with j + k ≤ order, and their relative error. None if floats cannot reach `digits`."""
+    if domain is not FLOATS and not hasattr(domain, "context"):
+        raise AssumptionError(f"The integrals of {first.name} with {second.name} have no closed form.")
+    size_a, size_b = pair.var_a**0.5, pair.var_b**0.5
+    sides = [(first, pair.mean_a, size_a), (second, pair.mean_b.T, size_b.T)]
+    most = _MOST_TERMS if domain is FLOATS else _MOST_PRECISE_TERMS
+    # A frequency f of φ² needs about f² terms for 16 digits. Fewer nodes could alias it unseen.
+    frequency = max(2 * math.pi * density(function) * float(size.max()) for function, _, size in sides)
+    if not frequency**2 <= most and domain is FLOATS:
+        return None
+    terms = _rounded_up(min(most, (frequency * digits / 16) ** 2))
+    while True:
+        (left, error_a), (right, error_b) = (
+            _coefficients(*side, order, terms, domain, digits) for side in sides
+        )
+        error = max(error_a, error_b)
+        if error <= 10.0**-digits or (terms == most and domain is not FLOATS):
+            break
+        if terms == most:
+            return None
+        terms = _rounded_up(terms + 1)
+
+    powers = np.empty((*pair.cross.shape, terms), pair.cross.dtype)
+    powers[..., 0], powers[..., 1:] = 1, (pair.cross / nonzero(size_a * size_b))[..., None]
+    if domain is FLOATS:  # end each series before its powers turn denormal, which is slow
+        powers[..., 1:][np.abs(powers[..., 1:2]) < 1e-100 ** (1 / np.arange(1, terms))] = 0
+    np.cumprod(powers, axis=-1, out=powers)
+    by_second = functools.cache(lambda k: powers * right[k])
+    return functools.cache(lambda j, k: (by_second(k) @ left[j][..., None])[..., 0]), error
+
+
+def _rounded_up(terms: float) -> int:
+    """To one of a few sizes, whose Hermite functions are kept."""
+    return min(size for power in range(6, 14) for size in (2**power, 3 * 2**power // 2) if size >= terms)
+
+
+def _coefficients(
+    function: Activation, means: Array, sizes: Array, order: int, terms: int, domain: Domain, digits: int
+) -> tuple[Array, float]:
+    """E[φ^(j)(mean + size z) He_n(z)]/√n! as (j, unit, n), and the share of φ^(j)² that they miss."""
+    reach = math.ceil(math.sqrt(4 * math.log(10) * digits))  # where the root of the density is negligible
+    while True:
+        nodes, roots, functions = _hermite_functions(terms, reach, domain)
+        values = np.array(function.jet(means + sizes * nodes, order, domain)) * roots
+        squares = values.astype(float) ** 2
+        totals = squares.sum(axis=-1) + np.finfo(float).tiny
+        ends = float(((squares[..., 0] + squares[..., -1]) / totals).max())
+        if not ends > 10.0 ** (-1.5 * digits) or reach >= _MOST_REACH:
+            break
+        reach += 4  # the activation grows fast
+    if domain is FLOATS:
+        coefficients = values @ functions
+    else:
+        mp: Any = domain.context  # type: ignore[attr-defined]
+        whole = np.frompyfunc(lambda x: int(mp.ldexp(x, 2 * mp.prec)), 1, 1)(values)
+        coefficients = np.frompyfunc(lambda x: mp.ldexp(x, -4 * mp.prec), 1, 1)(whole @ functions)
+    # The coefficients fall at least as exp(-c√n), so the last eighth outweighs all that follow.
+    tails = (coefficients[..., -terms // 8 :].astype(float) ** 2).sum(axis=-1)
+    return coefficients, max(float((tails / totals).max()), math.sqrt(ends) * 10.0 ** (-digits / 4))
+
+
+@functools.lru_cache(maxsize=16)
+def _hermite_functions(terms: int, reach: int, domain: Domain) -> tuple[Array, Array, Array]:
+    """The nodes, the roots of their weights, and He_n/√n! times those roots as (nodes, n).
+
+    In mpmath the last are whole numbers with 2 · prec binary places, which multiply 50 times as fast.
+    """
+    step = math.pi / (math.sqrt(terms) + 2)  # He_n has frequencies up to √n
+    nodes = domain.from_floats(np.arange(-math.ceil(reach / step), math.ceil(reach / step) + 1)) * step
+    if domain is FLOATS:
+        roots = np.exp(-(nodes**2) / 4)
+        roots /= np.linalg.norm(roots)
+        rows = [0 * roots, roots]
+        for n in range(terms - 1):
+            rows.append((nodes * rows[-1] - math.sqrt(n) * rows[-2]) / math.sqrt(n + 1))
+        return nodes, roots, np.array(rows[1:]).T.copy()
+    mp: Any = domain.context  # type: ignore[attr-defined]
+    roots = np.frompyfunc(mp.exp, 1, 1)(-(nodes**2) / 4)
+    roots, bits = roots / mp.norm(list(roots)), 2 * mp.prec
+    whole = np.frompyfunc(lambda x: int(mp.ldexp(x, bits)), 1, 1)
+    points, rows = whole(nodes), [whole(0 * roots), whole(roots)]
+    for n in range(terms - 1):
+        rows.append(
+            (points * rows[-1] - math.isqrt(n << 2 * bits) * rows[-2]) // math.isqrt(n + 1 << 2 * bits)
+        )
+    return nodes, roots, np.array(rows[1:]).T
