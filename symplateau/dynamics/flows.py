@@ -136,7 +136,7 @@ def _follow_past_saddles(
         return _follow(field, times, events, rtol, **options)
     for tolerance in (rtol, _LEAST_RTOL):
         watch = SaddleWatch(field, tolerance)
-        path = _follow(replace(field, jacobian=watch), times, events, tolerance, **options)
+        path = _follow(replace(field, rate=watch), times, events, tolerance, **options)
         if not watch.unresolved:
             break
     if watch.closest < _LEAST_RTOL:

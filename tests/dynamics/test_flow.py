@@ -8,6 +8,11 @@ import symplateau as spl
 from symplateau import examples, kernels
 
 
+@pytest.fixture(autouse=True)
+def compiled_as_by_default(monkeypatch):
+    monkeypatch.delenv("SYMPLATEAU_COMPILE_AFTER", raising=False)
+
+
 def apart(_, theta):
     return abs(theta[0] - theta[1]) - 0.1
 
@@ -195,10 +200,14 @@ def test_frozen_parameters_stay_and_the_rest_follow_descent():
         assert np.all(run.theta[..., frozen] == start[frozen]) and run.loss()[0, -1] < run.loss()[0, 0]
 
 
-def test_one_call_and_single_steps_agree():
+def test_one_call_single_steps_and_numpy_agree(monkeypatch):
     problem, start = examples.example1().problem, split(2, 1e-2)
     whole, stepped = (spl.flow(problem, start, 3000, events=events) for events in (None, lambda *_: 1))
     np.testing.assert_allclose(whole.theta, stepped.theta, atol=1e-6)
+    monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", "inf")
+    np.testing.assert_allclose(
+        spl.flow(problem.with_data(problem.data), start, 3000).theta, whole.theta, atol=1e-6
+    )
 
 
 def test_a_metric_sets_the_rate_of_each_mode():

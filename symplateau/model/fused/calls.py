@@ -89,12 +89,11 @@ class CompiledSum:
         plan = Plan.of(network, loss, len(data))
         self._function = _job("Gradient" if order else "Value", plan, **_SAMPLES)
         self._parts, self._threads = _parts(plan, data, scale, 1 if order else 0.5), threads
-        self._length = network.size * order + 1
+        self._size, self._length = network.size, network.size * order + 1
 
     def __call__(self, theta: Array) -> Array:
-        return _summed(
-            self._function, np.ascontiguousarray(theta, float), self._length, self._parts, self._threads
-        )
+        theta = np.ascontiguousarray(theta, float).reshape(self._size)
+        return _summed(self._function, theta, self._length, self._parts, self._threads)
 
 
 def batch_gradient(plan: Plan, weight: float, threads: int) -> Callable[[Array, Array, Array, Array], Array]:
@@ -125,7 +124,8 @@ class CompiledCurvature:
         _require_derivatives(plan)
         keep = _job("Keep", plan, kept=_TABLE, **_SAMPLES)
         self._multiply = _job("Product", plan, _TABLE, kept=_TABLE, directions=_TABLE)
-        self._theta, length = np.array(theta, float), plan.width * sum(map(sum, plan.kept.values()))
+        self._theta = np.array(theta, float).reshape(plan.size)
+        length = plan.width * sum(map(sum, plan.kept.values()))
         parts = _parts(plan, data, scale, 1.5)
         self._kept = [aligned(-(-len(part[2]) // plan.width) * length).reshape(-1, length) for part in parts]
         calls = [(kept, *part) for kept, part in zip(self._kept, parts, strict=True)]
