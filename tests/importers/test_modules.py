@@ -51,12 +51,12 @@ def convolutional():
         nn.BatchNorm2d(4),
         nn.ReLU(inplace=True),
     )
-    second = nn.Conv2d(4, 2, 2, stride=2, groups=2), nn.Tanh(), nn.MaxPool2d(2), nn.Dropout()
+    second = nn.Conv2d(4, 2, 2, stride=2, groups=2), nn.ReLU(), nn.MaxPool2d(2), nn.SiLU(True), nn.Dropout()
     return nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(2, 3))
 
 
 def checkpointed(x, a, b):
-    return b(torch.utils.checkpoint.checkpoint(lambda x: a(x).tanh(), x, use_reentrant=False))
+    return b(torch.utils.checkpoint.checkpoint(lambda x: a(x).relu().tanh(), x, use_reentrant=False))
 
 
 MODULES = {

@@ -45,6 +45,11 @@ class Model:
                 if id(tensor) in names:
                     self._places[place] = names[id(tensor)]
             self._buffers |= {k: b.detach().clone() for k, b in part.named_buffers(prefix, recurse=False)}
+        if not all(parameter.isfinite().all() for parameter in parameters):
+            # A run that overflowed took the running statistics with it, and fresh weights need some.
+            for place, buffer in self._buffers.items():
+                if not buffer.isfinite().all() and place.endswith(("running_mean", "running_var")):
+                    buffer.fill_(place.endswith("var"))
 
     def run(self, tensors: Tensors | None, function: Callable[[], T], seed: int = 0) -> T:
         """`function()`, while the module's parameters are `tensors`; with None, its own."""

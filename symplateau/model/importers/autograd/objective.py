@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from symplateau.errors import AssumptionError
 from symplateau.model.importers.autograd.batches import Batch, tensors_in
-from symplateau.model.importers.autograd.convolution import FastConvolutions
 from symplateau.model.importers.autograd.criteria import REGRESSIONS, Criterion
 from symplateau.model.importers.autograd.model import Model, Tensors
+from symplateau.model.importers.autograd.second_order import twice_differentiable
 from symplateau.model.importers.autograd.trace import WEIGHTED, Trace
 from symplateau.model.importers.differentiated import Differentiated
 from symplateau.model.protocols import UnitLayer
@@ -213,9 +212,13 @@ class TorchObjective(Differentiated):
 
         def batch_product(index: int, direction: list[torch.Tensor]) -> Sequence[Any]:
             if (product := kept.get(index)) is None:
-                batch, weight = self.model.on_device(self.batches[index]), float(self.weights[index])
-                with sdpa_kernel(SDPBackend.MATH), FastConvolutions():  # fused attention has no Hessian
-                    product = (prepare or self._hessian_product)(leaves, batch, weight)
+                build, weight = (
+                    functools.partial(prepare or self._hessian_product, leaves),
+                    self.weights[index],
+                )
+                product = twice_differentiable(
+                    functools.partial(self._call, build, self.batches[index], weight)
+                )
                 if len(kept) < room:
                     kept[index] = product
             return product(direction)

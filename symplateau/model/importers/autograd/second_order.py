@@ -1,0 +1,138 @@
+"""Rules for convolutions, ReLU and max pooling whose second derivatives cost less than PyTorch's own.
+
+A convolution is the derivative of one trilinear form T(x, w, g) in g, and its two gradients are those in x
+and in w. So the derivative of each of the three is given by the other two, on the kernels of first
+derivatives. ReLU and max pooling are fixed linear maps near any θ, where PyTorch fills and adds tensors of
+zeros for their second derivatives.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+T = TypeVar("T")
+
+_HOOKED = "The model handles its own saved tensors."
+_INPUT, _WEIGHT, _OUTPUT = range(3)
+
+
+class _Partial(torch.autograd.Function):
+    """The derivative of T in the argument `which`, whose tensor only gives the shape."""
+
+    @staticmethod
+    def forward(context: Any, which: int, options: tuple[Any, ...], x: Any, w: Any, g: Any) -> Any:
+        context.which, context.options = which, options
+        context.save_for_backward(x, w, g)
+        context.set_materialize_grads(False)
+        if which == _OUTPUT:
+            return torch.convolution(x, w, None, *options)
+        wanted = [which == _INPUT, which == _WEIGHT, False]
+        return torch.ops.aten.convolution_backward(g, x, w, None, *options, wanted)[which]
+
+    @staticmethod
+    def backward(context: Any, change: Any) -> Any:
+        tensors, gradients = list(context.saved_tensors), [None] * 3
+        tensors[context.which] = change
+        for other in range(3):
+            if change is not None and other != context.which and context.needs_input_grad[2 + other]:
+                arguments = [t.detach() if i == other else t for i, t in enumerate(tensors)]
+                gradients[other] = _Partial.apply(other, context.options, *arguments)
+        return None, None, *gradients
+
+
+Map = Callable[[torch.Tensor], torch.Tensor]
+
+
+class _Linear(torch.autograd.Function):
+    """`apply(x)` for a linear map with this `transpose`; or its `result`, if that is known already."""
+
+    @staticmethod
+    def forward(context: Any, x: Any, apply: Map, transpose: Map, result: Any = None) -> Any:
+        context.maps = transpose, apply
+        context.set_materialize_grads(False)
+        return apply(x) if result is None else result.detach()
+
+    @staticmethod
+    def backward(context: Any, change: Any) -> Any:
+        return None if change is None else _Linear.apply(change, *context.maps, None), None, None, None
+
+
+def _convolution(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    if isinstance(padding, str) or input.ndim != weight.ndim or input.dtype != weight.dtype:
+        return None
+    axes = weight.ndim - 2
+    sizes = ([size] * axes if isinstance(size, int) else list(size) for size in (stride, padding, dilation))
+    sums = _Partial.apply(_OUTPUT, (*sizes, False, [0] * axes, groups), input, weight, None)
+    return sums if bias is None else sums + bias.reshape(-1, *[1] * axes)
+
+
+def _relu(input: Any, inplace: bool = False) -> Any:
+    if inplace:
+        return None
+    result = input.detach().relu()
+
+    def mask(change: torch.Tensor) -> torch.Tensor:
+        return torch.ops.aten.threshold_backward(change, result, 0)
+
+    return _Linear.apply(input, mask, mask, result)
+
+
+def _max_pool(
+    input: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    if input.ndim != 4 or return_indices:
+        return None
+    options, x = (kernel_size, stride or kernel_size, padding, dilation, ceil_mode), input.detach()
+    result, places = torch.ops.aten.max_pool2d_with_indices(x, *options)
+
+    def pick(change: torch.Tensor) -> torch.Tensor:
+        return change.flatten(2).gather(2, places.flatten(2)).view(places.shape)
+
+    def spread(change: torch.Tensor) -> torch.Tensor:
+        return torch.ops.aten.max_pool2d_with_indices_backward(change, x, *options, places)
+
+    return _Linear.apply(input, pick, spread, result)
+
+
+_RULES: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((torch.conv1d, torch.conv2d, torch.conv3d), _convolution),
+    **dict.fromkeys((torch.relu, torch.Tensor.relu, torch.nn.functional.relu), _relu),
+    torch.nn.functional.max_pool2d: _max_pool,
+}
+
+
+class _Rules(torch.overrides.TorchFunctionMode):
+    """While this mode is entered, the rules above replace PyTorch's. One that does not apply gives None."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = _RULES[function](*args, **kwargs or {}) if function in _RULES else None
+        return function(*args, **kwargs or {}) if result is None else result
+
+
+def twice_differentiable(build: Callable[[], T]) -> T:
+    """`build()`, with a graph that has second derivatives, and cheap ones where that is safe."""
+    with sdpa_kernel(SDPBackend.MATH):  # fused attention has none
+        try:
+            # A checkpoint would repeat its forward pass by PyTorch's rules, which save other tensors.
+            with torch.autograd.graph.disable_saved_tensors_hooks(_HOOKED), _Rules():
+                return build()
+        except RuntimeError as error:
+            if _HOOKED not in str(error):
+                raise
+        return build()
