@@ -238,3 +238,18 @@ def test_tokens_named_inputs_and_random_draws():
     with torch.no_grad():
         imported, theta = spl.from_torch(module, inputs, REAL[:10])
         assert imported.loss(theta) == imported.loss_and_gradient(theta)[0] and imported.gradient(theta).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_nothing_is_concluded_from_calls_that_were_not_seen():
+    imported, _ = assert_same_step(torch.jit.script(perceptron(nn.ReLU())), REAL, nn.MSELoss())
+    training = training_of(imported)
+    assert not imported.smooth and not imported.layers and training.nonlinearities and training.unexamined
+
+
+def test_a_model_that_needs_all_its_samples_at_once():
+    module = Custom(lambda x, a: torch.ones(30, 30).double().tril() @ a(x), nn.Linear(16, 3)).double()
+    imported, theta = assert_same_step(module, REAL, nn.MSELoss())
+    training = training_of(imported)
+    assert training.count == 1
+    assert training.loss_of(training.outputs(theta).values)[0] == pytest.approx(imported.loss(theta))

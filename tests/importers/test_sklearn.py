@@ -181,3 +181,12 @@ def test_a_pipeline_and_a_copy_of_its_solver(solver):
     assert np.abs(problem.hessian(theta) - problem.gauss_newton_operator(theta).toarray()).max() > 1e-3
     mlp.coefs_[0][:] = np.nan
     assert np.isnan(spl.from_sklearn(pipeline, inputs, y)[1]).any()
+
+
+def test_rows_are_not_paired_against_their_index():
+    frame = pd.DataFrame(X)
+    mlp = MLPClassifier(2, max_iter=1).fit(frame, frame[0] > 0)
+    with pytest.raises(spl.InputError, match="index"):
+        spl.from_sklearn(mlp, frame, (frame[0] > 0)[::-1])
+    with pytest.raises(spl.InputError, match="index"):
+        spl.from_torch(pytest.importorskip("torch").nn.Linear(3, 1), frame, frame[0][::-1])

@@ -34,6 +34,7 @@ def assert_same_step(module, y, loss, inputs=X, optimizer=None):
     [
         *(nn.Tanh(), nn.Sigmoid(), nn.ReLU(), nn.LeakyReLU(0.2), nn.ELU(0.7), nn.GELU(), nn.GELU("tanh")),
         *(nn.SiLU(), nn.Mish(), nn.Softplus(), nn.Softplus(2), nn.Softsign(), nn.Identity()),
+        *(nn.SELU(), nn.ReLU6(), nn.Hardtanh(-0.5, 0.3)),
     ],
     ids=repr,
 )

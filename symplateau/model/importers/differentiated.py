@@ -1,5 +1,6 @@
 """What the objectives of PyTorch and JAX share: scales and rounding, measured where nothing is known."""
 
+import contextlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -7,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symplateau import validation
+from symplateau.errors import NonFiniteError
 from symplateau.model.protocols import ROUNDINGS, Objective, Rounding, finite
 from symplateau.validation import Array
 
 if TYPE_CHECKING:
     from symplateau.curvature import SymmetricOperator
+
+_NEARBY = 0.05  # of a tensor's size, or of a natural step: far above rounding, but still local
 
 
 class Differentiated(Objective):
@@ -86,6 +90,13 @@ class Differentiated(Objective):
             step = float(np.sqrt(self.eps) * (1 + np.linalg.norm(self._checked(theta))) / length)
         return super().finite_difference_product(theta, direction, step)
 
+    def nearby(self, theta: Array) -> Array:
+        """A point near θ with nothing special about it, such as weights of 0 or an exact fit."""
+        noise = np.random.default_rng(0).standard_normal(self.size)
+        for part, values in zip(self.parts(noise), self.parts(theta), strict=True):
+            part *= _NEARBY * (np.sqrt(np.mean(values**2)) or 1.0)
+        return theta + noise
+
     def natural_units(self, theta: Array) -> Array:
         """Where the inputs of a tensor are not known, its own size serves, and no less than 1."""
         units = np.ones(self.size)
@@ -94,12 +105,16 @@ class Differentiated(Objective):
         return units
 
     def gradient_scale(self, theta: Array) -> Array:
-        """The size of the gradient here and, by the Hessian, a random natural step away."""
-        units, rng = self.natural_units(theta), np.random.default_rng(0)
-        step = units * rng.choice([-1.0, 1.0], self.size)
+        """The size of the gradient here, and of its change over a random natural step."""
+        return self._scale(theta, self.gradient(theta), self.natural_units(theta))
+
+    def _scale(self, theta: Array, gradient: Array, units: Array) -> Array:
+        step = _NEARBY * units * np.random.default_rng(0).choice([-1.0, 1.0], self.size) * ~self.frozen
         for part in self.parts(step):
             part /= np.sqrt(part[0].size if part.ndim else 1)  # so that a row moves its sum by about 1
-        return self._evened(np.hypot(self.gradient(theta), self.hessian_operator(theta) @ step), units)
+        with contextlib.suppress(NonFiniteError):  # the step may leave the loss's domain
+            gradient = np.hypot(gradient, (self.gradient(theta + step) - gradient) / _NEARBY)
+        return self._evened(gradient, units)
 
     def rounding(self, theta: Array) -> Rounding:
         """Measured: the last digits of θ are changed at random, so that every operation rounds afresh."""
@@ -109,7 +124,8 @@ class Differentiated(Objective):
         for sign in (1, -1):
             other_loss, other = self.loss_and_gradient(theta + sign * noise)
             loss_error, change = loss_error + abs(other_loss - loss), np.hypot(change, other - gradient)
-        change += self._evened(change, self.natural_units(theta)) + self.eps * self.gradient_scale(theta)
+        units = self.natural_units(theta)
+        change += self._evened(change, units) + self.eps * self._scale(theta, gradient, units)
         return Rounding(float(ROUNDINGS * loss_error), ROUNDINGS * change * ~self.frozen)
 
     def _evened(self, gradient: Array, units: Array) -> Array:

@@ -36,8 +36,8 @@ def from_torch(
     Returns
     -------
     objective : Objective
-        A `Problem` for a plain perceptron, if that has the same loss and gradient. Anything else runs on
-        autograd, in the module's precision and on its device.
+        A `Problem` for a plain perceptron on the CPU, if that has the same loss and gradient. Anything
+        else runs on autograd, in the module's precision and on its device.
     theta : ndarray
         In float64. It holds NaN where the module does.
     """

@@ -161,6 +161,7 @@ def _network(mlp: Any) -> Network:
 
 def _encoded(transformers: list[Any], mlp: Any, X: Any, y: Any, sample_weight: Any = None) -> Data:
     """The data as the perceptron gets them."""
+    validation.aligned(X=X, y=y, sample_weight=sample_weight)
     for transformer in transformers:
         try:
             X = transformer.transform(X)

@@ -34,6 +34,9 @@ def activation_of(call: Call) -> Activation | None:
             return _from_expression(call.name, call.argument(1, "negative_slope", 0.01))
         case "elu":
             return _from_expression(call.name, call.argument(1, "alpha", 1.0))
+        case "selu":
+            low, slope = call.replay(torch.tensor([-math.inf, 1.0], dtype=torch.float64)).tolist()
+            return _from_expression(call.name, slope, low)
         case "gelu" | "mish" | "softsign" | "sin" | "cos" | "relu6":
             return _from_expression(call.name, 1)
         case "hardtanh":
@@ -51,6 +54,7 @@ def _from_expression(name: str, c: float, low: float = 0.0) -> Activation:
     expressions: dict[str, Any] = {
         "leaky_relu": sp.Piecewise((c * a, a <= 0), (a, True)),
         "elu": sp.Piecewise((c * (sp.exp(a) - 1), a <= 0), (a, True)),
+        "selu": sp.Piecewise((low * (1 - sp.exp(a)), a <= 0), (c * a, True)),
         "relu6": sp.Piecewise((0, a <= 0), (a, a < 6), (6, True)),
         "hardtanh": sp.Piecewise((low, a <= low), (a, a < c), (c, True)),
         "gelu": a * (1 + sp.tanh(sp.sqrt(2 / sp.pi) * (a + _GELU_CUBIC * a**3))) / 2,

@@ -13,6 +13,7 @@ from symplateau.errors import InputError, NonFiniteError
 from symplateau.validation import Array
 
 _MAX_BYTES = 2**33  # of a loader's data, which are read once so that every evaluation sees the same
+_MAX_BATCHES = 10**6
 
 
 def mapped(function: Callable[..., Any], value: Any, *others: Any) -> Any:
@@ -38,12 +39,17 @@ class Batch(NamedTuple):
 
     inputs: Any
     targets: Any
+    divisible: bool = True  # False if the model needs all of these samples at once
 
     @property
     def size(self) -> int:
         """The number of samples; 1 unless they run along the first axis of every tensor."""
         lengths = {tensor.shape[:1] for tensor in tensors_in(self)}
-        return math.prod(lengths.pop()) if len(lengths) == 1 and _only_tensors(self) else 1
+        return (
+            math.prod(lengths.pop())
+            if self.divisible and len(lengths) == 1 and _only_tensors(self[:2])
+            else 1
+        )
 
     def rows(self, rows: Any) -> "Batch":
         return self if self.size == 1 else mapped(lambda tensor: tensor[rows], self)
@@ -56,7 +62,11 @@ def _only_tensors(value: Any) -> bool:
 
 
 def is_loader(X: Any) -> bool:
-    return isinstance(X, torch.utils.data.DataLoader | Iterator)
+    """Whether `X` gives batches, as a list of pairs of tensors does too."""
+    listed = (
+        isinstance(X, list) and X and isinstance(X[0], tuple | list) and any(t.ndim for t in tensors_in(X[0]))
+    )
+    return bool(listed) or isinstance(X, torch.utils.data.DataLoader | Iterator)
 
 
 def like(batches: list[Batch], model: Batch) -> list[Batch]:
@@ -64,7 +74,8 @@ def like(batches: list[Batch], model: Batch) -> list[Batch]:
     if not (torch.is_tensor(model.inputs) and all(torch.is_tensor(batch.inputs) for batch in batches)):
         return batches
     column = model.inputs.ndim == 2 and batches[0].inputs.ndim == 1
-    return [Batch((x[:, None] if column else x).to(model.inputs.dtype), targets) for x, targets in batches]
+    inputs = (batch.inputs[:, None] if column else batch.inputs for batch in batches)
+    return [b._replace(inputs=x.to(model.inputs.dtype)) for b, x in zip(batches, inputs, strict=True)]
 
 
 def read(X: Any, y: Any, dtype: torch.dtype) -> list[Batch]:
@@ -72,6 +83,7 @@ def read(X: Any, y: Any, dtype: torch.dtype) -> list[Batch]:
     if isinstance(X, torch.utils.data.Dataset):
         raise InputError("`X` is a Dataset; wrap it in the DataLoader that you train with.")
     if not is_loader(X):
+        validation.aligned(X=X, y=y)
         inputs = _converted(X, "X", dtype)
         return [Batch(inputs, inputs if y is None else _converted(y, "y", dtype))]
     if y is not None:
@@ -86,6 +98,7 @@ def read(X: Any, y: Any, dtype: torch.dtype) -> list[Batch]:
             parts = inputs[0] if len(inputs) == 1 else tuple(inputs), targets
             batches.append(Batch(*(mapped(lambda t: _converted(t, "X", dtype), part) for part in parts)))
             size += sum(tensor.nbytes for tensor in tensors_in(batches[-1]))
+            validation.within_limit(len(batches), _MAX_BATCHES, "batches", "Pass a loader that ends.")
             validation.within_limit(size, _MAX_BYTES, "bytes of data", "Pass a loader of fewer samples.")
     finally:
         for generator, state in states:
@@ -113,16 +126,20 @@ def _converted(value: Any, name: str, dtype: torch.dtype) -> Any:
         return torch.tensor(np.ascontiguousarray(numbers), dtype=kind)
     if value.is_meta or value.is_complex() or not value.numel():
         raise InputError(f"`{name}` must hold real numbers, but is empty, complex or on the meta device.")
-    if value.isnan().any() if not value.is_sparse else value.to_dense().isnan().any():
+    if (value := value.detach().to_dense()).isnan().any():
         raise NonFiniteError(f"`{name}` holds NaN.")
-    return value.detach().to_dense().to(dtype if value.is_floating_point() else value.dtype, copy=True)
+    return value.to(dtype if value.is_floating_point() else value.dtype, copy=True)
 
 
 def rebatched(batches: Sequence[Batch], size: int) -> list[Batch]:
     """The same samples in batches of up to `size`. Only batches of the same shapes are joined."""
 
     def form(batch: Batch) -> Any:
-        joinable = _only_tensors(batch) and {t.shape[:1] for t in tensors_in(batch)} == {(batch.size,)}
+        joinable = (
+            batch.divisible
+            and _only_tensors(batch[:2])
+            and {t.shape[:1] for t in tensors_in(batch)} == {(batch.size,)}
+        )
         return mapped(lambda tensor: tensor.shape[1:], batch) if joinable else id(batch)
 
     result = []

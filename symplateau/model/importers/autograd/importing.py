@@ -22,8 +22,9 @@ from symplateau.model.importers.autograd.training import TorchTraining
 from symplateau.model.protocols import Objective
 from symplateau.validation import Array
 
+_FAILURES = RuntimeError, ValueError, TypeError, IndexError, AssertionError  # of a model on unfit data
 _FEW = 4  # samples that are traced, to learn the model's structure
-_BATCH_BYTES = {"cpu": 2**25}  # of a batch's activations: about a processor's last cache
+_BATCH_BYTES = {"cpu": 2**25}  # of a batch's activations; more makes it no faster
 _ACCELERATOR_BYTES = 2**30  # an accelerator needs large batches to keep busy
 _ADDITIVE = 100  # roundings by which a loss may change when its batches are split
 _LEARNED = 0.95  # of a constant's loss: a model that does better has seen which target goes with which input
@@ -66,7 +67,8 @@ def imported(
     _set_learning(objective, groups, share)
     _check(objective, finite=bool(np.isfinite(theta).all()))
     copied = None if optimizer is None else TorchOptimizer.of(optimizer, model.layout, batch_size, share)
-    if (problem := as_problem(objective, trace, copied, own_loss)) is not None:
+    may_move = model.device.type == "cpu" or own_loss is not None  # a Problem computes on the CPU
+    if may_move and (problem := as_problem(objective, trace, copied, own_loss)) is not None:
         return problem, theta
     if own_loss is not None:
         raise InputError(
@@ -97,8 +99,8 @@ def _first_trace(objective: TorchObjective) -> Trace:
         for batch in (objective.batches[0].rows(slice(_FEW)), objective.batches[0]):
             try:
                 objective.few = batch
-                return next(objective.with_batches([batch]).traces(objective.start))
-            except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
+                return objective.outline()
+            except _FAILURES as error:
                 failures.append(error)
     raise _failure(failures[0]) from failures[0]
 
@@ -109,11 +111,11 @@ def _failure(error: Exception) -> SymplateauError:
 
 def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
     """Batches of bounded memory if the loss is a mean or a sum over samples, and otherwise the user's."""
-    given, theta = objective.batches, objective.nearby()
+    given, theta = objective.batches, objective.nearby(objective.start)
     budget = _BATCH_BYTES.get(objective.model.device.type, _ACCELERATOR_BYTES)
     size = max(int(budget / objective.sample_bytes), loader_size or 0, 2)
     regular = data.rebatched(given, size)
-    split = [part for batch in regular for part in data.rebatched([batch], math.ceil(batch.size * 2 / 3))]
+    split = [part for batch in regular for part in data.rebatched([batch], max(1, batch.size * 2 // 3))]
 
     def totals(batches: list[Batch]) -> list[float]:
         trial = objective.with_batches(batches)
@@ -126,7 +128,8 @@ def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
     objective.batches, objective.batch_size = given, max(batch.size for batch in given)
     try:
         (mean, total, largest), (split_mean, split_total, _) = totals(regular), totals(split)
-    except (RuntimeError, ValueError, TypeError, IndexError, AssertionError):
+    except _FAILURES:
+        objective.batches = [batch._replace(divisible=False) for batch in given]
         return
     tolerance = min(_ADDITIVE * objective.eps, math.sqrt(objective.eps)) * largest
     if abs(mean - split_mean) <= tolerance or abs(total - split_total) <= tolerance * len(regular):
@@ -193,7 +196,7 @@ def _check(objective: TorchObjective, finite: bool) -> None:
         loss, gradient = first.loss_and_gradient(objective.start)
     except SymplateauError:
         return  # the loss is not finite, which is for `diagnose` to explain
-    except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
+    except _FAILURES as error:
         raise _failure(error) from error
     if not finite:
         return

@@ -23,8 +23,7 @@ _BLOCK_ENTRIES = 2**22  # of a block's inputs and outputs, in float64
 
 
 def unit_layers(objective: TorchObjective) -> list[UnitLayer]:
-    few = objective.with_batches([objective.few])
-    trace = next(few.traces(objective.start))
+    trace = objective.outline()
     return [TorchLayer(objective, name, found, trace) for name, found in find_layers(trace)[0].items()]
 
 

@@ -85,10 +85,10 @@ class Layout:
             return [(names[id(parts["weight"])], names.get(id(parts.get("bias")))) for parts in owned]
         return []
 
-    def read(self) -> Array:
-        """The module's weights as θ."""
+    def read(self, tensors: dict[str, torch.Tensor] | None = None) -> Array:
+        """These tensors as θ; by default the module's own."""
         theta = torch.empty(self.size, dtype=torch.float64)
-        for name, tensor in self.parameters.items():
+        for name, tensor in (tensors or self.parameters).items():
             self.slots[name].of(theta).copy_(tensor.detach())
         return theta.numpy()
 

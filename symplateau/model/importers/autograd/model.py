@@ -6,10 +6,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 from symplateau.model.importers.autograd.batches import Batch, mapped
 from symplateau.model.importers.autograd.layout import Layout
+from symplateau.validation import Array
 
 T = TypeVar("T")
 Tensors = dict[str, torch.Tensor]
@@ -57,6 +59,24 @@ class Model:
             state = {place: tensors[name] for place, name in self._places.items()} if tensors else {}
             state |= {place: buffer.clone() for place, buffer in self._buffers.items()}
             return torch.func.functional_call(_Holder(self.module), state, (function,), tie_weights=False)
+
+    def initial(self, theta: Array, seed: int) -> Array:
+        """θ with its weights drawn again, by their modules' own rule where there is one."""
+        tensors = self.layout.tensors(np.nan_to_num(theta, posinf=0, neginf=0))
+
+        @torch.no_grad()
+        def reset() -> None:
+            for part in self.module.modules():
+                own = [*part.parameters(recurse=False)]
+                rule = getattr(part, "reset_parameters", None) or getattr(part, "_reset_parameters", None)
+                if own and rule is not None:
+                    rule()
+                    continue
+                for matrix in (tensor for tensor in own if tensor.ndim > 1 and tensor.numel()):
+                    matrix.normal_(0, matrix[0].numel() ** -0.5)
+
+        self.run(tensors, reset, seed)
+        return self.layout.read(tensors)
 
     def on_device(self, batch: Batch) -> Batch:
         """A copy, as a module or a loss may work in place."""

@@ -10,10 +10,11 @@ import torch
 
 from symplateau.errors import AssumptionError
 from symplateau.model.importers.autograd.batches import Batch, tensors_in
-from symplateau.model.importers.autograd.criteria import REGRESSIONS, Criterion
+from symplateau.model.importers.autograd.criteria import Criterion
 from symplateau.model.importers.autograd.model import Model, Tensors
+from symplateau.model.importers.autograd.scales import in_layers
 from symplateau.model.importers.autograd.second_order import twice_differentiable
-from symplateau.model.importers.autograd.trace import WEIGHTED, Trace
+from symplateau.model.importers.autograd.trace import Trace
 from symplateau.model.importers.differentiated import Differentiated
 from symplateau.model.protocols import UnitLayer
 from symplateau.validation import Array
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from symplateau.curvature import SymmetricOperator
 
 _KEPT_BYTES = 2**28  # of activations whose graphs an operator keeps; it recomputes the other batches
-_NEARBY = 0.05  # of a tensor's size
 Product = Callable[[list[torch.Tensor]], Sequence[Any]]  # of one batch, on the tensors that learn
 
 
@@ -59,7 +59,7 @@ class TorchObjective(Differentiated):
         self.unit_layers: Callable[[TorchObjective], Sequence[UnitLayer]] = _no_layers
         self.is_smooth, self.sample_work = False, 0.0
         # Where the import is checked: the module's weights, or fresh ones in place of NaN.
-        self.start = theta.copy() if np.isfinite(theta).all() else self.initial(theta, 0)
+        self.start = theta.copy() if np.isfinite(theta).all() else model.initial(theta, 0)
 
     def __repr__(self) -> str:
         name, precision = type(self.model.module).__name__, self.model.dtype
@@ -71,35 +71,10 @@ class TorchObjective(Differentiated):
         return other
 
     def __setattr__(self, name: str, value: Any) -> None:
+        """Forget what was cached for other batches."""
         for cached in ("weights", "count", "layers") if name in ("batches", "sign", "total") else ():
             vars(self).pop(cached, None)
         super().__setattr__(name, value)
-
-    def initial(self, theta: Array, seed: int) -> Array:
-        """θ with the weights drawn again that learn, by their modules' own rule where there is one."""
-        tensors, fresh = self.leaves(np.nan_to_num(theta, posinf=0, neginf=0)), np.empty(self.size)
-
-        def reset() -> None:
-            for part in self.model.module.modules():
-                own = [*part.parameters(recurse=False)]
-                rule = getattr(part, "reset_parameters", None) or getattr(part, "_reset_parameters", None)
-                for tensor in own if rule is None else ():
-                    if tensor.ndim > 1:
-                        tensor.normal_(0, tensor[0].numel() ** -0.5)
-                if own and rule is not None:
-                    rule()
-
-        self.model.run(tensors, torch.no_grad()(reset), seed)
-        for name, tensor in tensors.items():
-            self.layout.slots[name].of(torch.from_numpy(fresh)).copy_(tensor)
-        return np.where(self.frozen, theta, fresh)
-
-    def nearby(self) -> Array:
-        """A point near `start` with nothing special about it, such as weights of 0 or an exact fit."""
-        noise = np.random.default_rng(0).standard_normal(self.size)
-        for part, values in zip(self.parts(noise), self.parts(self.start), strict=True):
-            part *= _NEARBY * (np.sqrt(np.mean(values**2)) or 1.0)
-        return self.start + noise
 
     @functools.cached_property
     def count(self) -> int:
@@ -166,6 +141,12 @@ class TorchObjective(Differentiated):
     def traces(self, theta: Array) -> Iterator[Trace]:
         tensors = self.leaves(theta)
         return self.each_batch(tensors, lambda batch, _: self.traced(tensors, batch)[0], every=True)
+
+    def outline(self) -> Trace:
+        """The trace of a few samples. The weights require a gradient, so that no use of them goes unseen."""
+        tensors = self.leaves(self.start, list(self.layout.parameters))
+        few = self.with_batches([self.few])
+        return next(few.each_batch(tensors, lambda batch, _: self.traced(tensors, batch)[0], every=True))
 
     def _evaluate(self, theta: Array, differentiate: bool) -> tuple[float, Any]:
         tensors = self.leaves(theta, self.learning if differentiate else ())
@@ -255,23 +236,7 @@ class TorchObjective(Differentiated):
 
     def natural_units(self, theta: Array) -> Array:
         """For linear and convolutional layers, from the sizes of their inputs in the first batch."""
-        units, trace = super().natural_units(theta), next(self.traces(theta))
-        weighted = [call for call in trace.calls if call.name in WEIGHTED and call.args]
-        loss = next((c for c in trace.calls[trace.model_calls :] if c.name in REGRESSIONS), None)
-        for call in weighted:
-            weight, bias = (trace.parameter(call.argument(i, key)) for i, key in ((1, "weight"), (2, "bias")))
-            reach = 1.0  # an output of a regression moves by the size of the targets
-            if call is weighted[-1] and loss is not None and trace.final is None:
-                reach = float(loss.argument(1, "target").double().square().mean().sqrt()) or 1.0
-            if weight is not None and (part := self.layout.slots[weight].view(units)).ndim > 1:
-                x = call.args[0].detach().movedim(-1 if call.name == "linear" else 1 - part.ndim, 0)
-                sizes = x.reshape(len(x), -1).double().square().mean(1).sqrt().cpu().numpy()
-                sizes = sizes if len(sizes) == part.shape[1] else sizes.mean(keepdims=True)  # in groups
-                sizes = np.where((sizes > 0) & np.isfinite(sizes), sizes, 1.0)
-                part[...] = reach / sizes.reshape(-1, *[1] * (part.ndim - 2))
-            if bias is not None:
-                self.layout.slots[bias].view(units)[...] = reach
-        return units
+        return in_layers(super().natural_units(theta), self.layout, next(self.traces(theta)))
 
 
 def _no_layers(objective: TorchObjective) -> Sequence[UnitLayer]:

@@ -44,7 +44,7 @@ class Encoding:
 
     def encoded(self, batches: list[data.Batch]) -> tuple[Data, float]:
         """The data, and the sum of their weights over what PyTorch's mean divides by, for each output."""
-        inputs, targets = (data.joined(parts) for parts in zip(*batches, strict=True))
+        inputs, targets = data.joined([b.inputs for b in batches]), data.joined([b.targets for b in batches])
         if inputs is None or targets is None:
             raise InputError("The inputs and the targets of a perceptron must each be one array.")
         inputs, targets = inputs.reshape(len(inputs), -1), targets.reshape(len(targets), -1)
@@ -71,7 +71,7 @@ def network_of(objective: TorchObjective, trace: Trace) -> tuple[Network, list[C
         return None
     activations: list[Any] = []
     for weight, bias in layout.linears:
-        if activations or weight != layout.linears[0][0]:
+        if weight != layout.linears[0][0]:
             activations.append(
                 "identity" if not calls or calls[0].name == "linear" else activation_of(calls.pop(0))
             )
@@ -108,7 +108,7 @@ def as_problem(
     try:
         samples, share = encoding.encoded(objective.batches)
         scale *= share
-        if criterion.kwargs.get("reduction") == "sum":  # the mean's divisor follows from the two losses
+        if criterion.kwargs.get("reduction") == "sum":
             scale *= _divisor(objective, encoding, network)
         if loss is None:
             problem = Problem(
@@ -135,7 +135,7 @@ def _divisor(objective: TorchObjective, encoding: Encoding, network: Network) ->
 def _agree(problem: Problem, objective: TorchObjective) -> bool:
     """Whether the loss and the gradient are equal to half the model's digits, at its weights and nearby."""
     tolerance = math.sqrt(objective.eps)
-    for theta in (objective.start, objective.nearby()):
+    for theta in (objective.start, objective.nearby(objective.start)):
         try:
             (loss, gradient), (own_loss, own) = (
                 each.loss_and_gradient(theta) for each in (problem, objective)

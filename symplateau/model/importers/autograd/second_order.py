@@ -111,8 +111,12 @@ def _max_pool(
 
 
 _RULES: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys((torch.conv1d, torch.conv2d, torch.conv3d), _convolution),
-    **dict.fromkeys((torch.relu, torch.Tensor.relu, torch.nn.functional.relu), _relu),
+    torch.conv1d: _convolution,
+    torch.conv2d: _convolution,
+    torch.conv3d: _convolution,
+    torch.relu: _relu,
+    torch.Tensor.relu: _relu,
+    torch.nn.functional.relu: _relu,
     torch.nn.functional.max_pool2d: _max_pool,
 }
 

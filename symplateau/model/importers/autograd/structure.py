@@ -5,9 +5,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from symplateau.model.importers.autograd.activations import activation_of
-from symplateau.model.importers.autograd.trace import AVERAGES, MAX_POOLS, RESHAPES, WEIGHTED, Call, Trace
+from symplateau.model.importers.autograd.trace import (
+    AVERAGES,
+    HIDDEN,
+    MAX_POOLS,
+    RESHAPES,
+    WEIGHTED,
+    Call,
+    Trace,
+)
 
-_INCREASING = {"relu", "relu6", "leaky_relu", "elu", "tanh", "sigmoid", "softplus", "softsign", "hardtanh"}
+_INCREASING = {
+    "relu",
+    "relu6",
+    "leaky_relu",
+    "elu",
+    "selu",
+    "tanh",
+    "sigmoid",
+    "softplus",
+    "softsign",
+    "hardtanh",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +47,8 @@ class _NoLayerError(Exception):
 def find_layers(trace: Trace) -> tuple[dict[str, Structure], tuple[str, ...]]:
     """The layers by name, and a line for each module with parameters that is part of none."""
     layers, reasons = {}, {}
+    if {HIDDEN, "grad"} & {call.name for call in trace.calls}:
+        return {}, ("the model: it runs compiled code or takes gradients, which hides what reads its units",)
     for name, (activation, source) in trace.activations().items():
         try:
             layers[name] = _structure(trace, source, activation)

@@ -9,6 +9,7 @@ import torch
 
 from symplateau.model.importers.autograd.batches import tensors_in
 
+HIDDEN = "compiled code"
 CONVOLUTIONS = {"conv1d", "conv2d", "conv3d"}
 WEIGHTED = {"linear", *CONVOLUTIONS}
 RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"}
@@ -87,7 +88,8 @@ class Call:
         """Whether it is known to have every derivative in θ."""
         exponent = self.argument(1, "exponent") if self.name == "pow" else None
         whole_power = isinstance(exponent, int | float) and float(exponent).is_integer()
-        return self.name in _SMOOTH or whole_power or not self.on_weights
+        real = all(tensor.is_floating_point() for tensor in tensors_in(self.result))
+        return not self.on_weights or (real and (self.name in _SMOOTH or whole_power))
 
     def lineage(self) -> Iterator["Call"]:
         """This call, the one that gave its first argument, and so on back to a source."""
@@ -124,6 +126,10 @@ class Trace(torch.overrides.TorchFunctionMode):
         self.model_calls = 0  # the others belong to the loss
 
     def origin(self, value: Any) -> Call | None:
+        if id(value) not in self._origins and getattr(value, "grad_fn", None) is not None:
+            # It depends on the weights through calls that were not seen, as those of TorchScript are not.
+            self.calls.append(Call(HIDDEN, result=value, on_inputs=True, on_weights=True))
+            self._origins[id(value)] = self.calls[-1]
         return self._origins.get(id(value))
 
     def parameter(self, value: Any) -> str | None:
@@ -149,7 +155,7 @@ class Trace(torch.overrides.TorchFunctionMode):
         if name in WEIGHTED and result.requires_grad:
             call.edge = torch.autograd.graph.get_gradient_edge(result)
             results = [result := result.clone()]  # or a later change in place could go around the edge
-            call.kwargs, call.result = kwargs, result
+            call.result = result
         self.calls.append(call)
         for parent in parents:
             self.readers[parent].append(call)

@@ -85,9 +85,9 @@ class TorchTraining(Training):
         whole = data.joined([batch.targets for batch in objective.batches])
         if whole is None or objective.criterion.name is None:
             return whole
-        few = objective.with_batches([first.rows(slice(2))])
+        few = objective.with_batches([objective.few])
         fitted = few.each_batch(
-            few.leaves(objective.layout.read()),
+            few.leaves(objective.start),
             lambda batch, _: objective.criterion.fitted(few.model.forward(batch.inputs), batch.targets),
         )
         return whole.reshape(-1, *next(fitted, first.targets).shape[1:])
@@ -101,12 +101,15 @@ class TorchTraining(Training):
             values.append(output)
             sums.append(output if trace.final is None else trace.final.args[0].reshape(output.shape))
         whole, before = data.joined(values), data.joined(sums)
-        return None if whole is None or before is None or len(whole) != self.count else Outputs(whole, before)
+        if whole is None or before is None or (len(values) > 1 and len(whole) != self.count):
+            return None
+        return Outputs(whole, before)
 
     def loss_of(self, values: Array) -> tuple[float, Array]:
         objective, model = self.objective, self.objective.model
         leaf, total = torch.tensor(np.ascontiguousarray(values), dtype=model.dtype, device=model.device), 0.0
-        parts = leaf.split([batch.size for batch in objective.batches])
+        sizes = [batch.size for batch in objective.batches]
+        parts = leaf.split(sizes) if len(sizes) > 1 else [leaf]
         pieces = iter([part.requires_grad_() for part in map(torch.clone, parts)])
         slopes = []
 
@@ -171,7 +174,8 @@ class TorchTraining(Training):
         return found
 
     def initial(self, seed: int = 0) -> Array:
-        return self.objective.initial(self.objective.start, seed)
+        objective = self.objective
+        return np.where(objective.frozen, objective.start, objective.model.initial(objective.start, seed))
 
 
 def _statistics(call: Call, source: Call | None) -> Array:
