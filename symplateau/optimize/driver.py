@@ -44,12 +44,13 @@ class Run:
         Why it ended: "converged", "stalled", "stopped", "budget" or "diverged".
     """
 
-    def __init__(self, view: Metered, start: Array) -> None:
+    def __init__(self, view: Metered, start: Array, whiten: bool) -> None:
         self._view, self._start, self._first_cost = view, start, view.meter.cost
         self.steps, self.reason = 0, ""
         self.losses: list[float] = []
-        self.natural = Natural(view, start)
+        units = view.natural_units(start)
         self._move_to(view.at(start))
+        self.natural = Natural(view, units, self.loss, whiten)
 
     def _move_to(self, point: Point) -> None:
         self.point, self.theta, self.loss, self.gradient = point, point.theta, point.loss, point.gradient
@@ -68,20 +69,23 @@ class _GradientTest:
     def __init__(self, view: Metered, run: Run, tolerance: float | None) -> None:
         self.view, self.run, self.natural = view, run, run.natural
         self.tolerance, self.accepts_rounding = tolerance or TOLERANCE, tolerance is None
-        self.allowed = self.tolerance * self.natural.first_gradient_scale
-        self.floor, self.measured_at = EPS * self.allowed, 0
+        self.allowed = self.tolerance * view.gradient_scale(run.theta)
+        self.measured_at = 0
 
     def passes(self, afresh: bool = False) -> bool:
         run = self.run
         if not (afresh or run.steps >= self.measured_at + _SCALE_INTERVAL or self._is_small()):
             return False
         if run.steps > self.measured_at:  # a scale from further uphill would be too lenient
-            self.allowed = np.maximum(self.tolerance * self.view.gradient_scale(run.theta), self.floor)
+            # Where a penalty drives the weights to 0, the scale vanishes with the gradient.
+            least = EPS * abs(run.loss) / self.natural.first_units
+            self.allowed = self.tolerance * np.maximum(self.view.gradient_scale(run.theta), least)
             self.measured_at = run.steps
-        return self._is_small() and bool(np.isfinite(self.allowed).all())
+        is_small = self._is_small() and bool(np.isfinite(self.allowed).all())
+        return is_small and self.natural.relative(run.gradient, self.allowed) <= 1
 
     def _is_small(self) -> bool:
-        return bool((np.abs(self.run.gradient) <= self.allowed).all())
+        return np.count_nonzero(np.abs(self.run.gradient) <= self.allowed) == self.view.size
 
     def is_rounding(self) -> bool:
         allowed = np.maximum(self.allowed, self.view.rounding(self.run.theta).gradient)
@@ -102,6 +106,7 @@ def descend(
     budget: float = math.inf,
     tolerance: float | None = None,
     preconditioner: Preconditioner | None = None,
+    whiten: bool = False,
 ) -> Run:
     """Take the steps of `method` from `start`. The result says why they ended; failure is no error.
 
@@ -122,13 +127,16 @@ def descend(
         1e-9, or the gradient's rounding if the loss has stopped falling.
     preconditioner : Preconditioner, optional
         By default, natural units.
+    whiten : bool
+        Whether to undo the inputs' offsets and correlations too, and follow the Hessian's diagonal. That
+        reaches a minimum sooner, by longer moves along the directions that the data barely fix.
 
     Returns
     -------
     Run
     """
     view = objective if isinstance(objective, Metered) else Metered(objective)
-    method, run = method or LBFGS(), Run(view, start)
+    method, run = method or LBFGS(), Run(view, start, whiten)
     test = _GradientTest(view, run, tolerance)
     points = method.points(view, run.point, preconditioner or run.natural)
     least, idle = math.inf, 0

@@ -11,7 +11,7 @@ from symplateau.curvature import SymmetricOperator
 from symplateau.curvature.preconditioners import Curvature
 from symplateau.errors import LimitError, NonFiniteError
 from symplateau.estimate import Estimate
-from symplateau.model.protocols import Expansion, Objective, Rounding, UnitLayer, finite
+from symplateau.model.protocols import Expansion, InputLayer, Objective, Rounding, UnitLayer, finite
 from symplateau.validation import Array
 
 _CLEAR_CHANGE = 1e-3  # of the loss: far above its rounding even in float32, so that need not be worked out
@@ -65,6 +65,10 @@ class Metered(Objective):
     @property
     def layers(self) -> Sequence[UnitLayer]:
         return self.objective.layers
+
+    @property
+    def input_layer(self) -> InputLayer | None:
+        return self.objective.input_layer
 
     @property
     def free(self) -> Array:

@@ -137,7 +137,9 @@ def minimize(
         return run.steps >= most or (run.loss <= enough and run.point.batch is None)
 
     with progress_bar(int(budget if steps is None else most), "minimize", progress) as bar:
-        run = descend(view, theta, stepper, stop=stop, budget=budget, tolerance=tolerance, preconditioner=A)
+        run = descend(
+            view, theta, stepper, stop=stop, budget=budget, tolerance=tolerance, preconditioner=A, whiten=True
+        )
     reason = "target" if run.loss <= enough else run.reason
     if reason == "stopped":
         reason = "steps" if run.steps >= most else "callback"

@@ -9,12 +9,13 @@ import numpy as np
 from symplateau.errors import AssumptionError, ConvergenceError
 from symplateau.model.protocols import Objective
 from symplateau.optimize.driver import Run, descend
-from symplateau.optimize.newton import Newton, scaled_spectrum
+from symplateau.optimize.newton import QuasiThenNewton, scaled_spectrum
 from symplateau.validation import EPS, Array
 
 _MAX_STEPS = 1_000
 _FAR = 1e4  # natural units: weights this large are on their way to infinity
 _NEAR = 0.1  # natural units: how far a quadratic model is trusted
+_UNMOVED = 100 * EPS  # natural units: so short a step changes the Hessian only by its own rounding
 _MAX_CONDITION = 1e13  # beyond it, the least eigenvalue is within some hundred roundings of the largest
 # Within the error of θ, the curvature may change by this share of itself. Kantorovich's theorem allows
 # a half, and one Newton step toward a degenerate critical point changes it by at least that much.
@@ -79,13 +80,13 @@ def _iterate(step: Callable[[Array], Array], theta: Array, units: Array, toleran
 
 
 def newton_search(objective: Objective, start: Array) -> Array:
-    """The point at which trust-region Newton steps from `start` end. It need not be a minimizer."""
+    """The point at which a careful descent from `start` ends. It need not be a minimizer."""
 
     def gives_up(run: Run) -> bool:
         return run.steps >= _MAX_STEPS or run.distance > _FAR
 
     _require_smooth(objective)
-    return descend(objective, start, Newton(), stop=gives_up, tolerance=1e-12).theta
+    return descend(objective, start, QuasiThenNewton(), stop=gives_up, tolerance=1e-12).theta
 
 
 @np.errstate(all="ignore")
@@ -116,6 +117,7 @@ def local_minimum(
     _require_smooth(objective)
     free, units = objective.free, objective.natural_units(theta)
     hessian = gradient = values = root = np.empty(0)
+    expanded_at = theta + np.inf
 
     def failure() -> Exception:
         ran_off = start is not None and _ran_off(objective, theta, start)
@@ -124,13 +126,15 @@ def local_minimum(
         return _failure(subject, ran_off, is_critical, is_saddle=values[0] < -allowed.max())
 
     def step(theta: Array) -> Array:
-        nonlocal hessian, gradient, values, root
-        hessian, gradient = objective.hessian(theta), objective.gradient(theta)
-        values, vectors = scaled_spectrum(hessian, units[free], free)
-        if values[0] <= values[-1] / _MAX_CONDITION:
-            raise failure()
-        root = np.zeros((len(theta), len(free)))
-        root[free] = units[free, None] * vectors / np.sqrt(values)
+        nonlocal hessian, gradient, values, root, expanded_at
+        gradient = objective.gradient(theta)
+        if np.abs((theta - expanded_at) / units).max() > _UNMOVED:
+            hessian, expanded_at = objective.hessian(theta), theta
+            values, vectors = scaled_spectrum(hessian, units[free], free)
+            if values[0] <= values[-1] / _MAX_CONDITION:
+                raise failure()
+            root = np.zeros((len(theta), len(free)))
+            root[free] = units[free, None] * vectors / np.sqrt(values)
         return -root @ (gradient @ root)
 
     if not len(free):
@@ -139,8 +143,8 @@ def local_minimum(
 
     # In the coordinates of `root` the Hessian is the identity, and an error of the gradient is one of θ.
     def measured(objective: Objective) -> Array:
-        weakest = root[:, 0] @ objective.hessian(theta) @ root[:, 0]
-        return np.append(objective.gradient(theta) @ root, weakest)
+        expansion = objective.expansion(theta)
+        return np.append(expansion.gradient @ root, root[:, 0] @ expansion.product(root[:, 0].copy()))
 
     slopes, quadrature = gradient @ root, objective.estimate(theta, measured).error
     lengths = np.abs(slopes) + objective.rounding(theta).gradient @ np.abs(root) + quadrature[:-1]

@@ -7,8 +7,12 @@ import numpy as np
 
 from symplateau.curvature.operators import norm
 from symplateau.curvature.preconditioners import Preconditioner
+from symplateau.optimize.lbfgs import LBFGS
 from symplateau.optimize.metered import Metered, Point
 from symplateau.validation import EPS, Array
+
+_SETTLED = 1e-12  # of the loss, in one step: two of Newton's then reach rounding
+_QUASI_HESSIANS, _QUASI_STEPS = 10, 100  # L-BFGS gives way once it has cost what Newton's method would
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,22 @@ class Newton:
                     radius = length / 4
             point, moved = trial, moved + length
             yield point
+
+
+@dataclass(frozen=True)
+class QuasiThenNewton:
+    """Short L-BFGS steps, which cost little, and then Newton's, which finish and can leave a saddle."""
+
+    monotone = True
+
+    def points(self, view: Metered, start: Point, A: Preconditioner) -> Iterator[Point]:
+        point, limit = start, view.meter.cost + max(_QUASI_HESSIANS * view.hessian_cost, _QUASI_STEPS)
+        for trial in LBFGS(radius=Newton.radius).points(view, start, A):
+            fall, point = point.loss - trial.loss, trial
+            yield point
+            if fall <= _SETTLED * abs(point.loss) or view.meter.cost > limit:
+                break
+        yield from Newton().points(view, point, A)
 
 
 def scaled_spectrum(hessian: Array, units: Array, free: Array) -> tuple[Array, Array]:

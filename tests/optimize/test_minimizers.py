@@ -198,7 +198,7 @@ def test_the_symbolic_check_of_4_12_notices_a_flipped_sign():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_evaluations": 5}, "max_evaluations"),
+        ({"max_evaluations": 2}, "max_evaluations"),
         ({"tolerance": 1e-30}, "rounding"),
         ({"preconditioner": [1, 1, 1, 0]}, "rounding"),
         ({"method": "gd", "learning_rate": 50}, "diverged"),
