@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from symplateau.dynamics.batches import SMALL_BATCH, Batches
-from symplateau.dynamics.stepper import Chunk, Stepper, is_quadrature
+from symplateau.dynamics.stepper import Chunk, Stepper
 from symplateau.model import Data
 from symplateau.model.fused import calls
 from symplateau.model.fused.plan import Plan, compile_job
@@ -74,7 +74,7 @@ class CompiledStepper(Stepper):
         crowded = size > _MOST_ACROSS_STARTS or (self.starts <= 2 and size > _FEW_PARAMETERS)
         if self.random and self.samples == 1 and crowded:
             return "Units"
-        fixed = self.random or not is_quadrature(self.problem.data)
+        fixed = self.random or not self.problem.data.refines
         few_samples = self.samples < min(SMALL_BATCH, 4 * self.starts + 1)
         return "Starts" if fixed and few_samples and size <= _MOST_ACROSS_STARTS else "Samples"
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symplateau import validation
-from symplateau.dynamics.stepper import is_quadrature, is_summed
+from symplateau.dynamics.stepper import is_summed
 from symplateau.errors import InputError
 from symplateau.model import Problem
 from symplateau.model.protocols import Objective
@@ -48,12 +48,10 @@ def reduced(objective: Any, start: Array, metric: Any = None) -> tuple[Any, Arra
     if reduction is None:
         return objective, start, metric, None
     smaller, smaller_start, lift = reduction
-    if isinstance(metric, np.ndarray):
-        first, *rest = objective.network.unpack(metric)
-        if np.ptp(first[:, objective.network.biases[0] :], axis=1).any():
-            return objective, start, metric, None
-        metric = smaller.network.pack([first[:, : smaller.network.shapes[0][1]], *rest])
-    return smaller, smaller_start, metric, lift
+    if not isinstance(metric, np.ndarray):
+        return smaller, smaller_start, metric, lift
+    rates = lift.restrict(metric)
+    return (objective, start, metric, None) if rates is None else (smaller, smaller_start, rates, lift)
 
 
 def gradient_field(objective: Objective, start: Array, metric: Any, damping: float) -> Field:
@@ -96,7 +94,7 @@ class _Compiled:
     """
 
     def __init__(self, problem: Problem, start: Array) -> None:
-        self.sums, self.refines = problem.sums, is_quadrature(problem.data)
+        self.sums, self.refines = problem.sums, problem.data.refines
         self.penalty = problem.penalty if problem.penalty.any() else None
         self._choose_samples(start)
 

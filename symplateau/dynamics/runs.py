@@ -7,7 +7,7 @@ import numpy as np
 
 from symplateau import validation
 from symplateau.dynamics.integrator import bounds
-from symplateau.dynamics.stepper import GROUP_ELEMENTS, is_quadrature, is_summed
+from symplateau.dynamics.stepper import GROUP_ELEMENTS, is_summed
 from symplateau.errors import InputError, NonFiniteError
 from symplateau.model import Problem
 from symplateau.model.backprop import backpropagate, blocks
@@ -126,7 +126,7 @@ def _loss(objective: Objective, theta: Array) -> float:
 @np.errstate(all="ignore")
 def _losses(problem: Problem, path: Array) -> Array:
     network, data = problem.network, problem.data
-    if is_quadrature(data) and not np.isnan(path[-1, 0]):  # one for the whole path, if that has an end
+    if data.refines and not np.isnan(path[-1, 0]):  # one for the whole path, if that has an end
         for record in np.unique(np.abs(path).argmax(axis=0)):
             data = problem.with_data(data).samples(path[record])
     losses = path**2 @ problem.penalty / 2

@@ -11,7 +11,7 @@ import numpy as np
 from symplateau.dynamics.batches import Sampler
 from symplateau.dynamics.fields import MOVED
 from symplateau.dynamics.integrator import bounds
-from symplateau.dynamics.stepper import Chunk, Stepper, is_quadrature
+from symplateau.dynamics.stepper import Chunk, Stepper
 from symplateau.errors import LimitError
 from symplateau.model import Data
 from symplateau.validation import Array
@@ -41,7 +41,7 @@ class Schedule:
             )
             for chunk in self._chunks(0, self.stepper.steps, len(starts), most=_DRAWN_NUMBERS // numbers):
                 self.stepper.drawn(theta, self.sampler.draw(streams, chunk.steps), chunk, records)
-        elif not is_quadrature(self.stepper.problem.data):
+        elif not self.stepper.problem.data.refines:
             for chunk in self._chunks(0, self.stepper.steps, len(starts)):
                 self.stepper.full(theta, self._prepared, chunk, records)
         else:

@@ -21,11 +21,6 @@ def is_summed(objective: Any) -> bool:
     return isinstance(objective, Problem) and isinstance(objective.sums, SampleSums)
 
 
-def is_quadrature(data: Data) -> bool:
-    """Whether the samples that are summed depend on θ."""
-    return type(data).resolving is not Data.resolving
-
-
 class Chunk(NamedTuple):
     """Steps `first` + 1 to `first` + `steps`. A step k that `every` divides is record k / `every`."""
 
