@@ -20,6 +20,7 @@ from .errors import LimitError as LimitError
 from .errors import MissingExtraError as MissingExtraError
 from .errors import NonFiniteError as NonFiniteError
 from .errors import SymplateauError as SymplateauError
+from .errors import UnprovedError as UnprovedError
 from .estimate import Estimate as Estimate
 from .manifold import CenterManifold as CenterManifold
 from .manifold import Stability as Stability
@@ -39,6 +40,9 @@ from .plateau import Verdict as Verdict
 from .plateau import find_plateau as find_plateau
 from .plateau.prescription import prescribe_H as prescribe_H
 from .plateau.survey import survey as survey
+from .proof import PlateauProof as PlateauProof
+from .proof import Proof as Proof
+from .proof import prove as prove
 from .symbolic.derivations import derive as derive
 from .symbolic.generate import generate_kernels as generate_kernels
 

@@ -20,6 +20,10 @@ class AssumptionError(SymplateauError, ValueError):
     """An assumption of the theory does not hold for this problem."""
 
 
+class UnprovedError(AssumptionError):
+    """An inequality that a proof needs could not be established. That does not show that it is false."""
+
+
 class LimitError(SymplateauError, ValueError):
     """The request is past a documented size limit."""
 

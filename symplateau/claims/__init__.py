@@ -23,8 +23,18 @@ def verify(
 ) -> Verification:
     """Check the sources' claims on the paper's examples or, given a plateau, on that.
 
-    On a user's plateau, a claim whose assumptions fail is "not applicable", with the reason.
-    `only` keeps the claims whose name or topic contains that text.
+    Parameters
+    ----------
+    plateau : Plateau, optional
+        On it, a claim whose assumptions fail is "not applicable", with the reason.
+    only : str, optional
+        Keeps the claims whose name or topic contains this text.
+    progress : bool
+        Whether to show a progress bar on a terminal.
+
+    Returns
+    -------
+    Verification
     """
     if plateau is not None:
         validation.instance(plateau, Plateau, "plateau")
@@ -62,7 +72,8 @@ def _run(claim: Claim, plateau: Plateau | None) -> Result:
         text += f"; as printed, {evidence.printed:.2g}"
     if len(cases) > 1:
         text += f" (worst of {len(cases)} problems)"
-    return Result(claim.name, evidence.status, text, float(evidence.error), float(evidence.tolerance))
+    proved = evidence.proved and evidence.status != "fails"
+    return Result(claim.name, evidence.status, text, float(evidence.error), float(evidence.tolerance), proved)
 
 
 def _badness(evidence: Evidence) -> tuple[bool, float]:

@@ -12,12 +12,14 @@ class Evidence:
     """A claim stands if `error` ≤ `tolerance`. `text` says, in a few words, what the error measures.
 
     A correction also gives `printed`, the same error for the formula as printed; it must not stand.
+    `proved` says that the evidence is a proof in ball arithmetic.
     """
 
     text: str
     error: float
     tolerance: float
     printed: float | None = None
+    proved: bool = False
 
     @property
     def status(self) -> str:

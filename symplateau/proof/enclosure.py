@@ -1,0 +1,230 @@
+"""The loss and its derivatives on a ball of θ, with every error inside the radii."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from flint import arb
+
+from symplateau import validation
+from symplateau.errors import AssumptionError, LimitError
+from symplateau.model import Problem
+from symplateau.model.backprop import Block, backpropagate
+from symplateau.model.data import GaussianData
+from symplateau.model.hessian import dense_hessian
+from symplateau.plateau.shares import split_unit
+from symplateau.proof.cubature import gaussian_rule
+from symplateau.series.balls import Balls
+from symplateau.series.domains import FLOATS
+from symplateau.validation import Array
+
+MAX_PARAMETERS = 300
+MAX_WORK = 1e8  # products of balls in one Hessian: about half a minute
+_UNIT_WORK = 30  # products that take as long as a unit's functions
+_BLOCK = 2_048  # samples at a time
+_NEIGHBOURHOOD = 0.01  # in natural units: one rule serves every θ this near, and its bounds stay tight
+
+
+class Derivatives(NamedTuple):
+    """Arrays of balls. H and M are those of the unit that is split; what was not asked for is empty."""
+
+    loss: Array
+    gradient: Array
+    hessian: Array
+    H: Array
+    M: Array
+
+
+class Enclosure:
+    """Evaluates a problem in `domain`. `unit` is a layer and a unit, if H and M are wanted.
+
+    Its subclasses supply the data's part: `enclosure_for` picks the one for a problem.
+    """
+
+    def __init__(self, problem: Problem, unit: tuple[int, int] | None, domain: Balls, digits: int) -> None:
+        self.problem, self.unit, self.domain, self.digits = problem, unit, domain, digits
+        self.work = 0.0  # of one Hessian
+
+    def __call__(self, theta: Array, order: int) -> Derivatives:
+        raise NotImplementedError
+
+    def work_at(self, digits: int) -> float:
+        """The work of one Hessian at another precision, roughly."""
+        return self.work * max(1.0, digits / 100)
+
+
+class _Sums(Enclosure):
+    """Sums over weighted points, by the same backpropagation as in floats."""
+
+    def summed(self, theta: Array, order: int, block: Block) -> Array:
+        """The data's part, as one vector."""
+        runs = (slice(start, start + _BLOCK) for start in range(0, len(block[2]), _BLOCK))
+        parts = (self.terms(theta, order, tuple(a[..., run] for a in block), self.domain) for run in runs)
+        return sum(parts, np.zeros((), object))
+
+    def terms(self, theta: Array, order: int, block: tuple[Array, ...], domain: Balls) -> Array:
+        network, (inputs, targets, weights) = self.problem.network, block
+        if not self.problem.loss_function.separable:  # probabilities must sum to exactly 1
+            targets = np.vstack([targets[:-1], 1 - targets[:-1].sum(axis=0)])
+        state = backpropagate(
+            network, self.problem.loss_function, theta, (inputs, targets, weights), order, domain=domain
+        )
+        parts = [state.value(), network.pack(state.gradient())]
+        if order == 2:
+            parts.append(dense_hessian(network, [state]))
+        if order == 2 and self.unit:
+            layer, unit = self.unit
+            x, jet = state.inputs[layer], state.jets[layer]
+            parts.append(x * (state.backs[layer][unit] * jet[2][unit]) @ x.T)
+            parts.append(state.deltas[layer + 1] * jet[1][unit] @ x.T)
+        return np.concatenate([np.ravel(part) for part in parts])
+
+    def completed(self, theta: Array, terms: Array) -> Derivatives:
+        """The data's `terms` with the scale and the penalty."""
+        problem, size = self.problem, self.problem.size
+        p = problem.network.shapes[self.unit[0]][1] if self.unit else 1
+        loss, gradient, hessian, H, M = np.split(
+            terms * arb(problem.scale), np.cumsum([1, size, size**2, p**2])
+        )
+        penalty = self.domain.from_floats(problem.penalty)
+        if hessian.size:
+            hessian = hessian.reshape(size, size) + np.diag(penalty)
+        return Derivatives(
+            loss[0] + penalty * theta @ theta / 2,
+            gradient + penalty * theta,
+            hessian,
+            H.reshape(-1, p),
+            M.reshape(-1, p),
+        )
+
+    def count_work(self, points: int) -> None:
+        network = self.problem.network
+        products = network.size**2 * (1 if len(network.activations) == 1 else 6)
+        self.work = points * (products + _UNIT_WORK * sum(network.sizes[1:]))
+        advice = "Use fewer samples or units, or lower `digits`."
+        validation.within_limit(self.work_at(self.digits), MAX_WORK, "products of balls", advice)
+
+
+class _Samples(_Sums):
+    """Samples count as exact. Their weights are divided by their exact sum."""
+
+    def __init__(self, problem: Problem, unit: tuple[int, int] | None, domain: Balls, digits: int) -> None:
+        super().__init__(problem, unit, domain, digits)
+        self.count_work(len(problem.data))
+        inputs, targets, weights = problem.data.table(domain)
+        self.block = inputs.T, targets.T, weights / weights.sum()
+
+    def __call__(self, theta: Array, order: int) -> Derivatives:
+        return self.completed(theta, self.summed(theta, order, self.block))
+
+
+class _Quadrature(_Sums):
+    """A Gaussian expectation in one or two inputs, by a rule whose error is bounded for every θ nearby."""
+
+    def __init__(self, problem: Problem, unit: tuple[int, int] | None, domain: Balls, digits: int) -> None:
+        super().__init__(problem, unit, domain, digits)
+        assert isinstance(problem.data, GaussianData)
+        self.data = problem.data
+        self.factor = _cholesky(domain.from_floats(self.data.cov))
+        if len(self.factor) == 2:
+            self.factor = self.factor @ _along_the_ridge(self.data, self.factor.astype(float))
+        self.covered: Array | None = None  # the ball of θ on which the rule's error is bounded
+
+    def work_at(self, digits: int) -> float:
+        return super().work_at(digits) * (digits / self.digits) ** len(self.factor)
+
+    def __call__(self, theta: Array, order: int) -> Derivatives:
+        if self.covered is None or not all(map(arb.contains, self.covered, theta)):
+            self._cover(theta)
+        terms = self.summed(theta, order, self.block)
+        terms += self.error[: len(terms)]
+        terms[0] += arb(self.data.noise) * arb(self.data.noise) * len(self.block[1]) / 2
+        return self.completed(theta, terms)
+
+    def _cover(self, theta: Array) -> None:
+        units = self.problem.natural_units(theta.astype(float))
+        covered = self.covered = theta + np.array([arb(0, _NEIGHBOURHOOD * unit) for unit in units])
+
+        def integrand(point: Array, domain: Balls) -> Array:
+            return self.terms(covered, 2, (*self._at(point[:, None], domain), np.array([arb(1)])), domain)
+
+        rule = gaussian_rule(integrand, len(self.factor), self.digits)
+        self.count_work(len(rule.weights))
+        self.block, self.error = (*self._at(rule.points, self.domain), rule.weights), rule.error
+
+    def _at(self, points: Array, domain: Balls) -> tuple[Array, Array]:
+        inputs = self.factor @ points
+        return inputs, self.data.exact_targets(inputs.T, domain).T
+
+
+def _cholesky(cov: Array) -> Array:
+    first = cov[0, 0].sqrt()
+    if len(cov) == 1:
+        return np.array([[first]])
+    cross = (cov[0, 1] + cov[1, 0]) / 2
+    determinant = cov[0, 0] * cov[1, 1] - cross * cross
+    if not determinant >= 0:
+        raise AssumptionError("Taken exactly, `cov` is not positive semidefinite.")
+    return np.array([[first, arb(0)], [cross / first, determinant.sqrt() / first]])
+
+
+def _along_the_ridge(data: GaussianData, factor: Array) -> Array:
+    """A rotation that turns the teacher's steepest ridge along an axis, where few cells cover it.
+
+    Any angle gives a valid rule, so floats may choose it.
+    """
+    points, steps = np.random.default_rng(0).normal(size=(256, 1, 2)), 0.1 * np.arange(5)[:, None]
+
+    def roughness(angle: float) -> float:
+        lines = (points + steps * [math.cos(angle), math.sin(angle)]) @ factor.T
+        targets = data.exact_targets(lines.reshape(-1, 2), FLOATS).reshape(len(points), len(steps), -1)
+        return float(np.sum(np.diff(targets, 4, axis=1) ** 2))
+
+    sine, cosine = arb(max(np.arange(64) * math.pi / 64, key=roughness)).sin_cos()
+    return np.array([[cosine, -sine], [sine, cosine]])
+
+
+class _ClosedForms(Enclosure):
+    """A student and a teacher whose expectations over pairs of units have a closed form."""
+
+    def __call__(self, theta: Array, order: int) -> Derivatives:
+        problem, empty = self.problem, np.zeros((0, 0), object)
+        self.work = problem.size**2 * _UNIT_WORK
+        loss, gradient, hessian, error = problem.evaluate(theta, order, self.domain)
+        if error:
+            raise AssumptionError(
+                "This teacher's weights were computed in floats. Prove the original problem."
+            )
+        moments = self._moments(theta, *self.unit) if order == 2 and self.unit else (empty, empty)
+        return Derivatives(loss, gradient, hessian if order == 2 else empty, *moments)
+
+    def _moments(self, theta: Array, layer: int, unit: int) -> tuple[Array, Array]:
+        """Between two equal halves of the unit, only H and M tell a half's own block from the other's."""
+        narrow = self.problem
+        network = narrow.network.resized(layer, narrow.network.sizes[layer + 1] + 1)
+        wide = Problem(network, narrow.data, narrow.loss_function, scale=narrow.scale)
+        halves = split_unit(narrow.network, theta, layer, unit, arb(0.5))
+        hessian = wide.evaluate(halves, 2, self.domain).hessian
+        (w1, v1), (w2, v2) = (network.unit_indices(layer, half) for half in (unit, unit + 1))
+        return 2 * (hessian[w1] - hessian[w2])[:, w1], (hessian[v1] - hessian[v2])[:, w1]
+
+
+def enclosure_for(problem: Problem) -> type[Enclosure]:
+    """The kind of enclosure that a problem has. Raises if it has none, before any work is done."""
+    advice = "A proof inverts the Hessian in balls."
+    validation.within_limit(problem.size, MAX_PARAMETERS, "parameters in a proof", advice)
+    if problem.closed_form:
+        return _ClosedForms
+    for function in (*problem.network.activations, problem.loss_function):
+        function.require_smooth()
+    data = problem.data
+    if not isinstance(data, GaussianData):
+        return _Samples
+    if problem.network.sizes[0] > 2:
+        raise LimitError(
+            "A Gaussian expectation is enclosed in one or two inputs, or where it has a closed form: erf, "
+            "ReLU or a polynomial on both sides. `data.sample(count)` gives samples, which count as exact."
+        )
+    if data.noise and problem.loss_function.source != "squared":
+        raise AssumptionError("Label noise is enclosed only under the squared loss. Use samples.")
+    return _Quadrature
