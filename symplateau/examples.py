@@ -28,14 +28,38 @@ def _plateau(data: Data, activation: str, start: list[float], samples: int | Non
 
 @functools.lru_cache(maxsize=8)
 def example1(samples: int | None = None, seed: int = 0) -> Plateau:
-    """tanh, with teacher 2 tanh(x) - tanh(4x) and x ~ N(0, 4): the exact expectation, or `samples` draws."""
+    """tanh, with teacher 2 tanh(x) - tanh(4x) and x ~ N(0, 4).
+
+    Parameters
+    ----------
+    samples : int, optional
+        A number of random draws, in place of the exact expectation.
+    seed : int
+
+    Returns
+    -------
+    Plateau
+    """
     data = Data.gaussian(2 * sp.tanh(_x1) - sp.tanh(4 * _x1), [_x1], cov=4)
     return _plateau(data, "tanh", [0.5, 1.1], samples, seed)
 
 
 @functools.lru_cache(maxsize=8)
 def example2(samples: int | None = None, seed: int = 0, activation: str = "sgm") -> Plateau:
-    """Sgm, with a teacher of two Sgm units and x ~ N(0, I). With activation="tanh", H is indefinite."""
+    """Sgm, with a teacher of two Sgm units and x ~ N(0, I).
+
+    Parameters
+    ----------
+    samples : int, optional
+        A number of random draws, in place of the exact expectation.
+    seed : int
+    activation : {"sgm", "tanh"}
+        With tanh, H is indefinite.
+
+    Returns
+    -------
+    Plateau
+    """
     unit = {"sgm": _sgm, "tanh": sp.tanh}[validation.choice(activation, ("sgm", "tanh"), "activation")]
     teacher = 0.75 * unit(2.5 * _x1 - 2.5 * _x2) + unit(2.5 * _x1 + 2.5 * _x2) + 0.5
     return _plateau(Data.gaussian(teacher, [_x1, _x2]), activation, [0.4, 0.1, 2.7], samples, seed)
@@ -43,14 +67,30 @@ def example2(samples: int | None = None, seed: int = 0, activation: str = "sgm")
 
 @functools.cache
 def realizable() -> Plateau:
-    """tanh, with the teacher 1.2 tanh(x/2), which one unit fits exactly, and x ~ N(0, 4)."""
+    """tanh, with the teacher 1.2 tanh(x/2), which one unit fits exactly, and x ~ N(0, 4).
+
+    Returns
+    -------
+    Plateau
+    """
     return _plateau(
         Data.gaussian(sp.Rational(6, 5) * sp.tanh(_x1 / 2), [_x1], cov=4), "tanh", [0.4, 1.0], None, 0
     )
 
 
 def starts(plateau: Plateau, count: int = 50, seed: int = 0, spread: float = 0.2) -> Array:
-    """The paper's starts about θ_1: w1, w2, v and z each move uniformly within ±`spread`."""
+    """The paper's starts about θ_1: w1, w2, v and z each move uniformly within ±`spread`.
+
+    Parameters
+    ----------
+    plateau : Plateau
+    count, seed : int
+    spread : float
+
+    Returns
+    -------
+    ndarray, (count, plateau.problem.size)
+    """
     validation.instance(plateau, Plateau, "plateau").require_one_output("The paper's choice of starts")
     rng = np.random.default_rng(validation.integer(seed, "seed", least=0))
     count, spread = validation.integer(count, "count"), validation.positive(spread, "spread")

@@ -98,7 +98,7 @@ def _against_chart_hessian(plateau: Plateau, chart: str, expected: Array, block:
         raise AssumptionError("This problem is too large for second differences of its loss.")
     if chart == "proposition1":
         units[len(plateau.w)] = min(units[len(plateau.w)], abs(plateau.v))
-    scale = np.outer(units, units) / probes.loss_unit(plateau)
+    scale = np.outer(units, units) / plateau.loss_unit
 
     def error_at(step: float) -> float:
         def slopes(point: Array) -> Array:
@@ -127,6 +127,7 @@ def hessian_blocks(plateau: Plateau) -> Evidence:
 
 @claim("(A.2), (A.3): ∂z∂u L is matrix (2.2), and ∂z∂z L = 0", two_outputs)
 def mixed_blocks(plateau: Plateau) -> Evidence:
+    plateau.require_plain_pair("This formula")
     *_, u, z = plateau.coordinates.places
     expected = np.hstack([plateau.M, np.zeros((len(z), len(z)))])
     return _against_chart_hessian(plateau, "theorem1", expected, np.ix_(z, np.r_[u, z]))

@@ -1,6 +1,7 @@
-"""What the paper does not predict: the drift of online learning, and the time to escape."""
+"""What the paper does not predict: the drift of online learning, and the time to escape in two metrics."""
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from symplateau.claims import probes
 from symplateau.claims.cases import biased
@@ -88,10 +89,9 @@ def _beside_line(plateau: Plateau, lam: float, separation: Array) -> Array:
 
 def full_escape_time(plateau: Plateau, theta: Array, separation: float, horizon: float) -> float:
     """The time to escape under the flow of the whole network; inf if that is past `horizon`."""
-    w1, w2 = plateau.coordinates.pair[:2]
 
     def apart(_: float, state: Array) -> float:
-        return float(np.linalg.norm(state[w1] - state[w2])) - separation
+        return float(pdist(state[plateau.incoming]).max()) - separation
 
     apart.terminal = True  # type: ignore[attr-defined]
     return float(flow(plateau.problem, theta, horizon, 2, apart, rtol=1e-7, progress=False).event_time[0])
@@ -123,3 +123,30 @@ def escape_values() -> Evidence:
     )
     error = relative_error(np.divide(times, [302.1, 590.1, 2923.9]), 1) + np.isfinite(trapped)
     return Evidence("relative error at λ = 2, 1.3 and 1.01", error, 0.01)
+
+
+def time_on_plateau(plateau: Plateau, theta: Array, horizon: float, metric: str | None = None) -> float:
+    """The time until the loss is 1% below the plateau's; inf if that is past `horizon`."""
+    level = 0.99 * plateau.narrow.loss(plateau.minimum.theta)
+
+    def below(_: float, state: Array) -> float:
+        return plateau.problem.loss(state) - level
+
+    below.terminal = True  # type: ignore[attr-defined]
+    run = flow(plateau.problem, theta, horizon, 2, below, metric=metric, rtol=1e-6, progress=False)
+    return float(run.event_time[0])
+
+
+@claim("Wei et al. (2008): the natural gradient does not dwell on the repelling part of Example 1's plateau")
+def natural_gradient() -> Evidence:
+    """The two flows keep different time, so each is counted in its own slowest relaxation of (w, v)."""
+    plateau = example1()
+    relaxation = 1 / np.linalg.eigvalsh(plateau.minimum.hessian)[0]  # for the natural gradient it is about 1
+    starts = [_beside_line(plateau, lam, np.array([d])) for lam, d in ((2, -1e-2), (2, 1e-4), (1.01, 1e-2))]
+    plain = np.array([time_on_plateau(plateau, theta, 1e5) for theta in starts]) / relaxation
+    natural = np.array([time_on_plateau(plateau, theta, 10, "natural") for theta in starts])
+    text = (
+        f"from three starts, plain descent stays {plain.min():.0f} to {plain.max():.0f} relaxation times "
+        f"and the natural gradient up to {natural.max():.1g}; the largest ratio"
+    )
+    return Evidence(text, float((natural / plain).max()), 0.1)

@@ -37,7 +37,7 @@ def by_differences(text: str, error_at: Callable[[float], float], step: float, t
 
 
 def theta_units(plateau: Plateau) -> Array:
-    return plateau.problem.natural_units(plateau.theta(0.5))
+    return plateau.problem.natural_units(plateau.theta([1 / plateau.copies] * plateau.copies))
 
 
 def xi_units(plateau: Plateau) -> Array:
@@ -46,14 +46,9 @@ def xi_units(plateau: Plateau) -> Array:
     return np.r_[fast, fast[: len(plateau.w) + len(plateau.M)]]
 
 
-def loss_unit(plateau: Plateau) -> float:
-    """How much a step of one natural unit can change the loss."""
-    return float((np.diag(plateau.minimum.hessian) * plateau.minimum.units**2).max())
-
-
-def scaled_hessian(plateau: Plateau, lam: float) -> Array:
+def scaled_hessian(plateau: Plateau, lam: Any) -> Array:
     units = theta_units(plateau)
-    return plateau.problem.hessian(plateau.theta(lam)) * np.outer(units, units) / loss_unit(plateau)
+    return plateau.problem.hessian(plateau.theta(lam)) * np.outer(units, units) / plateau.loss_unit
 
 
 def direction(size: int) -> Array:

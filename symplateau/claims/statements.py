@@ -21,11 +21,12 @@ _FLAT = 1e-13  # a scaled eigenvalue below this is rounding
 
 @claim("Lemma 1: every θ_λ is critical", example1, example2, wider, two_outputs)
 def critical_line(plateau: Plateau) -> Evidence:
+    plateau.require_plain_pair("Lemma 1")
     units = probes.theta_units(plateau)
     largest = max(
         np.abs(plateau.problem.gradient(plateau.theta(lam)) * units).max() for lam in (0, 1, *SHARES)
     )
-    return Evidence("largest scaled gradient at six λ", largest / probes.loss_unit(plateau), 1e-10)
+    return Evidence("largest scaled gradient at six λ", largest / plateau.loss_unit, 1e-10)
 
 
 @claim("Proposition 1: H decides between minimum and saddle", example1, example2, indefinite, wider)
@@ -54,27 +55,25 @@ def biased_attractor() -> Evidence:
 
 @claim("Realizable teacher: H = 0, and the line is a global minimum", realizable)
 def realizable_line(plateau: Plateau) -> Evidence:
+    plateau.require_plain_pair("This statement")
     if not plateau.measurement.exact_fit:
         raise AssumptionError("The narrower network does not fit the teacher exactly.")
     units = plateau.minimum.units[plateau.fast_order[: len(plateau.w)]]
-    sizes = [np.abs(plateau.H * np.outer(units, units)).max() / probes.loss_unit(plateau)]
+    sizes = [np.abs(plateau.H * np.outer(units, units)).max() / plateau.loss_unit]
     for lam in SHARES:
         states = plateau.problem.passes(plateau.theta(lam), 2)
         misfit = np.sum(
             [np.sum(np.asarray(s.loss.slope) ** 2 / s.loss.curvature @ s.weights) for s in states]
         )
-        sizes += [np.sqrt(misfit / probes.loss_unit(plateau)), plateau.classify(lam) != Verdict.MINIMUM]
+        sizes += [np.sqrt(misfit / plateau.loss_unit), plateau.classify(lam) != Verdict.MINIMUM]
     return Evidence("largest of the scaled H and the residuals along the line", max(sizes), 1e-10)
-
-
-def _require_twist(plateau: Plateau) -> None:
-    if plateau.measurement.signs.M_is_zero is not False:
-        raise AssumptionError("Theorem 1 needs two or more outputs, and a matrix (2.2) that is not zero.")
 
 
 @claim("Theorem 1: with m ≥ 2 and (2.2) ≠ 0, every θ_λ is a saddle", two_outputs)
 def several_outputs(plateau: Plateau) -> Evidence:
-    _require_twist(plateau)
+    plateau.require_plain_pair("Theorem 1")
+    if plateau.measurement.signs.M_is_zero is not False:
+        raise AssumptionError("Theorem 1 needs two or more outputs, and a matrix (2.2) that is not zero.")
     wrong = 0
     for lam in (0, 1, *SHARES):
         values, vectors = np.linalg.eigh(probes.scaled_hessian(plateau, lam))
@@ -90,8 +89,9 @@ def several_outputs(plateau: Plateau) -> Evidence:
 
 @claim("(2.2): v* is in its left kernel, so it vanishes for m = 1", example1, example2, two_outputs)
 def left_kernel(plateau: Plateau) -> Evidence:
+    plateau.require_plain_pair("This statement")
     units = plateau.minimum.units[plateau.fast_order[: len(plateau.w)]]
-    size = np.abs(np.atleast_1d(plateau.v) @ plateau.M * units).max() / probes.loss_unit(plateau)
+    size = np.abs(np.atleast_1d(plateau.v) @ plateau.M * units).max() / plateau.loss_unit
     return Evidence("scaled size of v*ᵀM", size, 1e-10)
 
 
@@ -129,26 +129,44 @@ def change_of_chart(plateau: Plateau) -> Evidence:
 @claim("The linearization has the Hessian's rank in every chart", example1, example2, biased)
 def rank_in_charts(plateau: Plateau) -> Evidence:
     plateau.require_one_output("This statement")
-    errors = []
-    for lam in (0.3, 1):
-        spectrum = np.linalg.eigvalsh(plateau.problem.hessian(plateau.theta(lam)))
-        for chart in CHARTS:
-            errors.append(
-                relative_error(np.sort(np.linalg.eigvals(plateau.linearization(lam, chart)).real), spectrum)
-            )
-    return Evidence("its eigenvalues against the Hessian's", max(errors), 1e-7)
+    units = probes.theta_units(plateau)
+    units[plateau.outgoing] = np.minimum(units[plateau.outgoing], abs(plateau.v))
+
+    def error(step: float, lam: float, chart: str) -> float:
+        # Only the chart's two maps and the gradient are differenced: no Jacobian or Hessian is used.
+        theta = plateau.theta(lam)
+        forward = probes.differences(lambda point: plateau.to_xi(point, chart), theta, units, step)
+        sizes = np.abs(forward * units).max(axis=1)
+        measured = forward @ probes.differences(
+            lambda xi: plateau.problem.gradient(plateau.to_theta(xi, chart)),
+            plateau.to_xi(theta, chart),
+            sizes,
+            step,
+        )
+        spectrum, scale = np.linalg.eigvalsh(plateau.problem.hessian(theta)), sizes / sizes[:, None]
+        return max(
+            relative_error(np.sort(np.linalg.eigvals(measured).real), spectrum),
+            relative_error(plateau.linearization(lam, chart) * scale, measured * scale),
+        )
+
+    return probes.by_differences(
+        "differences of the flow in the chart, whose eigenvalues are the Hessian's",
+        lambda step: max(error(step, lam, chart) for lam in (0.3, 1) for chart in CHARTS),
+        1e-3,
+        1e-6,
+    )
 
 
 @claim("Degeneracy: nullity 1, and p + 1 at λ = 0 and 1", example1, few_samples)
 def degeneracy(plateau: Plateau) -> Evidence:
     probes.require_nonsingular(plateau)
-    if len(plateau.narrow.samples(plateau.minimum.theta)) * plateau.problem.size**2 > 5e5:
+    if plateau.problem.work * plateau.problem.size > 5e7:
         raise AssumptionError(
-            "This problem is too large for a quick count in mpmath. Call `nullity` yourself."
+            "This problem is too large for a quick count at many digits. Call `nullity` yourself."
         )
     counts = [int(plateau.nullity(lam, digits=20)) for lam in (0.3, 0, 1)]
     wrong = np.not_equal(counts, [1, len(plateau.w) + 1, len(plateau.w) + 1]).sum()
-    return Evidence(f"mpmath counts {counts} at λ = 0.3, 0, 1; wrong ones", wrong, 0)
+    return Evidence(f"counts {counts} at λ = 0.3, 0, 1; wrong ones", wrong, 0)
 
 
 @claim("Degeneracy: the zero eigenvalues fall with the precision, and the others stay")

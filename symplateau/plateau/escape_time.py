@@ -1,58 +1,69 @@
-"""The time that the flow takes to leave the singular line."""
+"""The time that the flow takes to leave the singular set: by its normal form, or else by the flow itself."""
 
 import functools
-import itertools
 import math
-import warnings
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from scipy.integrate import solve_ivp
+from scipy.spatial.distance import pdist
 
 from symplateau import validation
-from symplateau.errors import AssumptionError, ConvergenceError
-from symplateau.plateau.normal_form import NormalForm, normal_form
+from symplateau.dynamics.flows import flow
+from symplateau.dynamics.integrator import StalledError, Trajectory, integrate
+from symplateau.errors import AssumptionError
+from symplateau.plateau.higher_orders import RESOLUTION, judge_by_higher_orders
+from symplateau.plateau.normal_form import NormalForm, normal_form, normal_form_order
+from symplateau.plateau.rule import Verdict
+from symplateau.plateau.shares import exact_shares
+from symplateau.plateau.split import SplitUnit
 from symplateau.validation import EPS, Array
 
-if TYPE_CHECKING:
-    from symplateau.plateau.line import Plateau
-
-_REACH = 0.75  # of a start, in natural units, where 1 moves a pre-activation by 1
-_CHANNEL = 10  # growth of the outgoing weights
+_REACH = 0.75  # natural units: about half the radius of convergence of tanh's series
+_CHANNEL = 10  # growth of the outgoing weights that shows a path to slide along the set
 _MAX_EVALUATIONS = 100_000
-_AGREEMENT = 0.05  # between two orders of the expansion
+_HORIZON = 1e6  # times the slowest time scale
+_NUDGE = 100 * EPS  # natural units: the time must not depend on a change this small of the start
+# A time is meant to be good to a few percent.
+_AGREEMENT = 0.05  # between two calculations
 _MEAN_DEFECT, _WORST_DEFECT = 0.03, 0.3  # of the expanded loss along the path
 
 
-def escape_time(plateau: "Plateau", theta: Any, separation: float) -> float:
+def escape_time(split: SplitUnit, theta: Any, separation: float) -> float:
     """See `Plateau.escape_time`."""
-    plateau.require_one_output("The time to escape")
-    theta = validation.vector(theta, plateau.problem.size, "theta")
-    _, _, (v1,), (v2,) = plateau.coordinates.pair
-    base = plateau.theta((1 + (theta[v1] - theta[v2]) / plateau.v) / 2)
-    units = plateau.problem.natural_units(base)
-    escape = _Escape(plateau, base, units, validation.positive(separation, "separation"))
-
-    start = theta - base
-    if escape.reach(start) > _REACH:
-        raise _too_far("its offsets move the pre-activations too much for a Taylor expansion")
-    if escape.escaped(0, start) >= 0:
-        return 0.0
-    if np.all(np.abs(start) <= 4 * EPS * (np.abs(base) + units)):
-        return math.inf  # a critical point
-    if not (plateau.measurement.exact_fit or all(plateau.measurement.signs.H or [0])):
+    theta = validation.vector(theta, split.problem.size, "theta")
+    escape = _Escape(split, theta, validation.positive(separation, "separation"))
+    start, order, frozen = theta - escape.base, normal_form_order(split), split.problem.frozen
+    if (np.abs(start) > _NUDGE * (np.abs(theta) + escape.units))[frozen].any():
         raise AssumptionError(
-            "The time to escape needs a nonsingular H; higher orders decide here. Use `flow`."
+            "θ differs from the plateau in frozen parameters, so its flow never comes near."
         )
-    if escape.trapped(0, start) < 0:
+    if order and escape.reach(start) > _REACH:
+        raise _too_far("its offsets move the pre-activations too much for a Taylor expansion")
+    if escape.parted(0, start) >= 0:
+        return 0.0
+    weights = theta[np.c_[split.incoming, split.outgoing]]
+    on_set = np.all(np.abs(start) <= 4 * EPS * (np.abs(theta) + escape.units))
+    if (
+        (on_set and not split.measurement.penalized)
+        or (weights == weights[0]).all()
+        or escape.trapped(0, start) < 0
+    ):
         return math.inf
 
-    model = normal_form(plateau)
-    (time, path), (rough, _) = (escape.follow(form, start) for form in (model, model.truncated()))
+    nudge = _NUDGE * escape.units * np.random.default_rng(0).choice([-1, 1], len(start)) * ~frozen
+    if order:
+        model = normal_form(split, order)
+        time, path = escape.follow_normal_form(model, start)
+        rough, _ = escape.follow_normal_form(model.truncated(), start + nudge)
+    else:
+        time, rough = escape.follow_flow(start, 1), escape.follow_flow(start + nudge, 10)
     if time != rough and not abs(time - rough) <= _AGREEMENT * min(time, rough):
-        raise _too_far(f"two orders of the expansion give the times {time:.3g} and {rough:.3g}")
-    escape.check_loss(model, path)
+        raise _too_far(
+            f"two calculations give the times {time:.3g} and {rough:.3g}. Or θ is so near to a path that "
+            "never leaves that rounding decides"
+        )
+    if order:
+        escape.check_loss(model, path)
     return time
 
 
@@ -63,100 +74,150 @@ def _too_far(reason: str) -> AssumptionError:
     )
 
 
-def _weakest(matrix: Array, units: Array) -> float:
-    """A lower bound on the size of the eigenvalues, which holds however badly the matrix is scaled."""
-    return float(np.abs(np.linalg.eigvalsh(matrix * np.outer(units, units))).min() / units.max() ** 2)
+def _terminal(*events: Any) -> list[Any]:
+    stops = [functools.partial(event) for event in events]
+    for stop in stops:
+        vars(stop)["terminal"] = True
+    return stops
 
 
-@dataclass(frozen=True)
 class _Escape:
-    """The way out from near `base`, a point of the line. Every state is an offset from it."""
+    """The way out from θ. Every state is an offset from `base`, the point of the set that is beside θ."""
 
-    plateau: "Plateau"
-    base: Array
-    units: Array
-    separation: float
+    def __init__(self, split: SplitUnit, theta: Array, separation: float) -> None:
+        self.split, self.separation = split, separation
+        self.base = split.theta(self._shares_and_weights(theta)[0])
+        self.units = split.problem.natural_units(self.base)
+        self.verdict = functools.cache(lambda shares: judge_by_higher_orders(split, shares).verdict)
+
+    def _shares_and_weights(self, theta: Array) -> tuple[Array, Array]:
+        """The copies' shares of v*, and their incoming weights, with exact symmetries taken out."""
+        split, v_star = self.split, np.atleast_1d(self.split.v)
+        w, v = theta[split.incoming], theta[split.outgoing]
+        if split.measurement.scaling is not None:
+            lengths = np.linalg.norm(w, axis=1, keepdims=True) / np.linalg.norm(split.w)
+            w, v = w / lengths, v * lengths
+        if not split.problem.loss_function.separable and split.layer + 1 == len(split.problem.layers):
+            v_star = v_star - v_star.mean()
+        shares = v @ v_star / (v_star @ v_star)
+        return shares + (1 - shares.sum()) / len(shares), w
 
     def across(self, state: Array) -> Array:
-        """The offset from the line: sliding along it does not count."""
-        _, _, v1, v2 = self.plateau.coordinates.pair
-        offset = state.copy()
-        offset[v1], offset[v2] = state[v1] + state[v2], 0
+        """The offset from the set: sliding along it does not count."""
+        offset, outgoing = state.copy(), self.split.outgoing
+        offset[outgoing[0]], offset[outgoing[1:]] = state[outgoing].sum(axis=0), 0
         return offset
 
     def reach(self, state: Array) -> float:
         return float(np.abs(self.across(state) / self.units).max())
 
-    def escaped(self, _: float, state: Array) -> float:
-        w1, w2 = self.plateau.coordinates.pair[:2]
-        return float(np.linalg.norm(state[w1] - state[w2])) - self.separation
+    def parted(self, _: float, state: Array) -> float:
+        return float(pdist(state[self.split.incoming]).max()) - self.separation
 
     def strayed(self, _: float, state: Array) -> float:
         return self.reach(state) - 2 * _REACH
 
     def trapped(self, _: float, state: Array) -> float:
-        """Negative once the offsets are too small to carry λ off the attracting part, by (3.10)."""
-        first, second = (self.base + state)[np.concatenate(self.plateau.coordinates.pair[2:])]
-        if self.plateau.classify(0.5 if first * second > 0 else 2) != "minimum":
+        """-1 once the offsets are too small to carry the shares off an attracting part, by (3.10)."""
+        split, theta = self.split, self.base + state
+        shares, weights = self._shares_and_weights(theta)
+        smallest = (
+            np.abs(shares).min() * np.linalg.norm(split.v) if split.measurement.signs.outputs else np.inf
+        )
+        offsets, room = weights - split.w, RESOLUTION * min(smallest, self.separation)
+        if np.linalg.norm(offsets) > room or np.abs(offsets / self.units[split.incoming]).max() > RESOLUTION:
             return 1.0
-        room = min(abs(first), abs(second), self.separation)
-        return float(max(np.linalg.norm(self.across(state)) - 1e-3 * room, self.reach(state) - 1e-3))
+        verdict = split.measurement.judge(shares).verdict
+        if verdict == Verdict.UNDETERMINED:  # higher orders are costly, and change slowly with the shares
+            rounded = np.round(shares[1:], 2)
+            verdict = self.verdict(exact_shares([1 - rounded.sum(), *rounded]))
+        if verdict != Verdict.MINIMUM:
+            return 1.0
+        # The loss, unlike the offset, is blind to the flat directions of the other units.
+        rise = split.problem.loss(theta) - split.problem.loss(split.theta(shares))
+        allowed = split.loss_unit * min(RESOLUTION, room / self.units[split.outgoing].max()) ** 2
+        return -1.0 if abs(rise) <= allowed + split.problem.rounding(theta).loss else 1.0
 
-    def follow(self, model: NormalForm, start: Array) -> tuple[float, Any]:
-        """The time to escape under the model, and the solver's path."""
-        plateau, shares, size = self.plateau, self.base[model.outgoing], self.reach(start)
-        slowest = _weakest(plateau.minimum.hessian, plateau.minimum.units)
-        if not plateau.measurement.exact_fit:
-            # At an end the rate is about |H| |u| / v*, and elsewhere it is larger.
-            weakest = _weakest(plateau.H, self.units[plateau.coordinates.pair[0]])
-            slowest = min(slowest, weakest * min(1, size * self.units.min() / abs(plateau.v)))
-
-        # SciPy locates events to an absolute tolerance, so time is counted in the fastest time scale.
-        tick, calls = 1 / np.diag(plateau.minimum.hessian).max(), itertools.count()
-
-        def rates(_: float, state: Array) -> Array:
-            if next(calls) > _MAX_EVALUATIONS:
-                raise ConvergenceError("The reduced flow is too stiff to integrate. Rescale the data.")
-            return tick * model.rates(state, shares)
-
-        def jacobian(_: float, state: Array) -> Array:
-            # The model is a polynomial, so a complex step differentiates it without cancellation.
-            return tick * model.rates(state + 1e-100j * np.eye(len(state)), shares).imag.T / 1e-100
-
-        events = [functools.partial(event) for event in (self.escaped, self.strayed, self.trapped)]
-        for event in events:
-            event.terminal = True  # type: ignore[attr-defined]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "lsoda")  # a failure raises below
-            path = solve_ivp(
-                rates,
-                (0, 1e6 / slowest / tick),
-                start,
-                method="LSODA",
-                events=events,
-                jac=jacobian,
-                rtol=1e-6,
-                atol=1e-10 * size * self.units,
+    def outcome(self, event_times: list[Array]) -> float:
+        """The time to escape, from the times at which a path was parted and was trapped."""
+        parted, trapped, *_ = event_times
+        measurement = self.split.measurement
+        if not (len(parted) or len(trapped) or all(measurement.signs.H or ()) or measurement.exact_fit):
+            raise AssumptionError(
+                "H is singular, and the path neither leaves nor is known to stay. Use `flow`."
             )
-        if not path.success:
-            if np.abs(path.y[model.outgoing, -1]).max() > _CHANNEL * np.abs(shares).max():
-                raise _too_far("the path slides along the line without end, as v1 and v2 grow and cancel")
-            raise ConvergenceError(f"The reduced flow could not be integrated: {path.message}")
-        if len(path.t_events[1]):
-            raise _too_far("the path leaves the neighbourhood in which the expansion holds")
-        return float(tick * path.t[-1]) if len(path.t_events[0]) else math.inf, path
+        return float(np.min(parted, initial=math.inf))
 
-    def check_loss(self, model: NormalForm, path: Any) -> None:
+    def horizon(self, start: Array) -> float:
+        """A time that is long beside every time scale near the set."""
+        split, size = self.split, max(self.reach(start), _NUDGE)
+        free, learn = split.minimum.free, split.measurement.incoming_learn
+        slowest = _weakest(split.minimum.hessian[np.ix_(free, free)], split.minimum.units[free])
+        if not all(split.measurement.signs.H or ()):  # then the fourth order sets a rate
+            return _HORIZON / (slowest * min(size, RESOLUTION) ** 2)
+        if split.measurement.scaling is None and learn.any():
+            # At an end the rate is about |H| |u| / v*, and elsewhere it is larger.
+            weakest = _weakest(split.H[np.ix_(learn, learn)], self.units[split.incoming[0, learn]])
+            slowest = min(slowest, weakest)
+        slowest *= min(1, size * self.units.min() / np.linalg.norm(split.v))
+        return _HORIZON / min([slowest, *split.problem.penalty[split.problem.penalty > 0]])
+
+    def follow_normal_form(self, model: NormalForm, start: Array) -> tuple[float, Trajectory]:
+        """The time to escape under the model, and the path."""
+        problem, outputs = self.split.problem, self.base[model.outgoing]
+
+        def rate(state: Array) -> Array:
+            return -(model.gradient(state, outputs) + problem.penalty * (self.base + state)) * ~problem.frozen
+
+        def jacobian(state: Array) -> Array:
+            # The model is a polynomial, so a complex step differentiates it without cancellation.
+            return rate(state + 1e-100j * np.eye(len(state))).imag.T / 1e-100
+
+        atol = 1e-10 * max(self.reach(start), _NUDGE) * self.units
+        events = _terminal(self.parted, self.trapped, self.strayed)
+        try:
+            path = integrate(
+                rate, start, self.horizon(start), rtol=1e-6, atol=atol, events=events, jacobian=jacobian,
+                max_evaluations=_MAX_EVALUATIONS,
+            )  # fmt: skip
+        except StalledError as error:
+            if np.abs(error.trajectory.end_state[model.outgoing]).max() > _CHANNEL * np.abs(outputs).max():
+                raise _too_far(
+                    "the path slides along the line without end, as v1 and v2 grow and cancel"
+                ) from None
+            raise
+        if path.diverged or len(path.event_times[2]):
+            raise _too_far("the path leaves the neighbourhood in which the expansion holds")
+        return self.outcome(path.event_times), path
+
+    def follow_flow(self, start: Array, slack: float) -> float:
+        """The time to escape under the network's own flow, at `slack` times the usual tolerance."""
+        events = [lambda t, theta, e=event: e(t, theta - self.base) for event in (self.parted, self.trapped)]
+        # The solver's error is relative to θ, and must stay far below the distance between the copies.
+        apart = pdist(start[self.split.incoming]).max() / np.abs(self.base[self.split.incoming]).max()
+        run = flow(
+            self.split.problem, self.base + start, self.horizon(start), 2, _terminal(*events),
+            rtol=slack * np.clip(1e-5 * apart, 1e-13, 1e-8), max_evaluations=_MAX_EVALUATIONS, progress=False,
+        )  # fmt: skip
+        if not np.isfinite(run.theta).all():
+            raise _too_far("the flow diverges")
+        return self.outcome(run.event_times[0])
+
+    def check_loss(self, model: NormalForm, path: Trajectory) -> None:
         """Compare with the true loss at a few points; this sees what every order leaves out."""
-        problem = self.plateau.problem
-        picked = np.unique(np.linspace(0, len(path.t) - 1, 32).astype(int))
-        times, states = path.t[picked], path.y.T[picked]
+        problem = self.split.problem
+        picked = np.unique(np.linspace(0, len(path.times) - 1, 32).astype(int))
+        times, states = path.times[picked], path.states[picked]
         level = problem.loss(self.base)
         linear, quadratic = model.loss_terms(states, self.base[model.outgoing])
         actual = np.array([problem.loss(self.base + state) for state in states]) - level
-        noise = 1e-8 * (
-            abs(level) + np.abs(np.diag(self.plateau.minimum.hessian) * self.plateau.minimum.units**2).max()
-        )
+        actual -= (states * (self.base + states / 2)) @ problem.penalty
+        noise = 1e-8 * (abs(level) + self.split.loss_unit)
         defects = np.abs(actual - linear - quadratic) / (np.abs(linear) + np.abs(quadratic) + noise)
         if defects.max() > _WORST_DEFECT or np.trapezoid(defects, times) > _MEAN_DEFECT * times[-1]:
             raise _too_far(f"along the path, the expanded loss is off by up to {defects.max():.0%}")
+
+
+def _weakest(matrix: Array, units: Array) -> float:
+    """A lower bound on the size of the eigenvalues, which holds however badly the matrix is scaled."""
+    return float(np.abs(np.linalg.eigvalsh(matrix * np.outer(units, units))).min() / units.max() ** 2)

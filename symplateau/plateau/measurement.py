@@ -146,7 +146,7 @@ def measure_unit(
     theta : ndarray
         A critical point.
     theta_error : ndarray
-        A displacement as large as the error of `theta`.
+        A displacement as large as the error of `theta`, or rows such as `Minimum.displacements`.
     newton_step : function, optional
         `Minimum.newton_step`, if `theta` is a nondegenerate minimizer. It says how another rule of
         integration would move the minimizer. Without it, only an exact fit is judged a minimum.
@@ -171,7 +171,8 @@ def measure_unit(
         return stacked(problem, theta + newton_step(problem.gradient(theta)) if newton_step else theta)
 
     here = np.vstack([M.value, *([H.value] if H else [])])
-    error = np.abs(stacked(objective, theta + theta_error) - here) if theta_error.any() else 0 * here
+    moves = [move for move in np.atleast_2d(theta_error) if move.any()]
+    error = sum((np.abs(stacked(objective, theta + move) - here) for move in moves), 0 * here)
     error = SAFETY * (error + objective.estimate(theta, by_rule).error)
     M_error, H_error = M.error + error[: len(outgoing)], error[len(outgoing) :]
 

@@ -15,7 +15,15 @@ from symplateau.validation import Array
 
 
 class Prescription(NamedTuple):
-    """`plateau.H` is `scale` times the H that was asked for; `scale` is 1 unless that has no minimizer."""
+    """The result of `prescribe_H`.
+
+    Attributes
+    ----------
+    targets : ndarray, (samples,)
+    plateau : Plateau
+    scale : float
+        `plateau.H` is this multiple of the H that was asked for: 1, unless that H leaves θ no minimizer.
+    """
 
     targets: Array
     plateau: Plateau
@@ -27,6 +35,19 @@ def prescribe_H(network: Network, theta: Any, inputs: Any, H: Any, unit: int = 0
 
     Criticality and H are linear in the residual, so the residual of least norm is a linear solve. If it
     is so large that θ is no longer a minimizer, it is scaled down to half of what θ can bear.
+
+    Parameters
+    ----------
+    network : Network
+        With a hidden layer and one output.
+    theta : array_like, (network.size,)
+    inputs : array_like, (samples, inputs)
+    H : array_like, (p, p)
+    unit : int
+
+    Returns
+    -------
+    Prescription
     """
     network = validation.instance(network, Network, "network")
     if network.sizes[-1] != 1 or not network.activations:
@@ -42,9 +63,9 @@ def prescribe_H(network: Network, theta: Any, inputs: Any, H: Any, unit: int = 0
     outputs = network.predict(theta, inputs)[:, 0]
     residual = _least_residual(network, theta, inputs, outputs, H, unit)
     exact, loaded = (Problem(network, Data(inputs, t)).hessian(theta) for t in (outputs, outputs - residual))
-    # The Hessian is exact + s (loaded - exact), which turns singular at s = 1/strain.
-    strain = scipy.linalg.eigh(exact - loaded, exact, eigvals_only=True)[-1]
-    scale = 1.0 if strain < 0.95 else float(0.5 / strain)
+    # The Hessian is exact + s (loaded - exact), which turns singular at s = 1/load.
+    load = scipy.linalg.eigh(exact - loaded, exact, eigvals_only=True)[-1]
+    scale = 1.0 if load < 0.95 else float(0.5 / load)
     targets = outputs - scale * residual
     return Prescription(targets, find_plateau(Problem(network, Data(inputs, targets)), theta, unit), scale)
 
@@ -60,7 +81,7 @@ def _least_residual(
     state = backpropagate(network, Loss("squared"), theta, block, 2)
     x = state.inputs[-2]
     features = np.vstack(
-        [sample_gradients(network, state).T, state.bends[-1][unit] * x[upper[0]] * x[upper[1]]]
+        [sample_gradients(network, state).T, state.second_terms[-1][unit] * x[upper[0]] * x[upper[1]]]
     )
     norms = np.linalg.norm(features, axis=1) + np.finfo(float).tiny
     wanted = np.r_[np.zeros(network.size), H[upper]]

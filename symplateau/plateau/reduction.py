@@ -7,7 +7,6 @@ comes from its SymPy form, and the gradient from backpropagation on series, a bl
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
@@ -15,26 +14,21 @@ import sympy as sp
 from symplateau import validation
 from symplateau.manifold import CenterManifold, manifold_of_field
 from symplateau.manifold.tape import Tape
-from symplateau.model import Data, Problem
-from symplateau.model.backprop import backpropagate
+from symplateau.plateau.split import SplitUnit
 from symplateau.series.domains import Floats
 from symplateau.series.series import Series
 from symplateau.symbolic import charts
 from symplateau.validation import Array
 
-if TYPE_CHECKING:
-    from symplateau.plateau import Plateau
-
 ACCURACY = 1e-13  # of θ* and the sums over samples; a coefficient that this could cancel is set to zero
 MAX_WEIGHTS = 1_000
-_BLOCK_ELEMENTS = 1 << 18  # coefficients of the widest layer's series that are held at once
 _BATCH_GAIN = 8  # how much cheaper a product is for each of many samples than alone
 
 _RATES = sp.symbols("dw1 dw2 dv1 dv2", real=True)
 _STARS = (charts.w_star, charts.v_star)
 
 
-def center_manifold(plateau: "Plateau", order: int = 3, end: int = 1) -> CenterManifold:
+def center_manifold(plateau: SplitUnit, order: int = 3, end: int = 1) -> CenterManifold:
     """(w, v, τ) as a graph over (u, z) about ξ_end, and the flow on it, to total degree `order`."""
     order = validation.integer(order, "order")
     end = validation.choice(end, (0, 1), "end")
@@ -75,10 +69,9 @@ def _chart() -> tuple[tuple[Sequence[sp.Symbol], list[sp.Expr]], ...]:
 class _ChartFlow:
     """ξ' on a series ξ = (w, v, τ, u, z) that is tangent to the (u, z) space at an end of the line."""
 
-    def __init__(self, plateau: "Plateau", theta: Array, order: int) -> None:
+    def __init__(self, plateau: SplitUnit, theta: Array, order: int) -> None:
         problem, network = plateau.problem, plateau.problem.network
         self.plateau, self.problem, self.order = plateau, problem, order
-        self.samples = problem.samples(theta)
         w1, w2, (v1,), (v2,) = plateau.coordinates.pair
         w, (v,), self.tau, u, (z,) = plateau.coordinates.places
         # For each component of the vectors: where ξ holds (w, v, u, z), and θ holds (w1, w2, v1, v2).
@@ -91,7 +84,8 @@ class _ChartFlow:
         )
         later_weights = problem.size - math.prod(network.shapes[0])
         per_sample = sum(network.sizes[1:]) * (1 + order / 4) + 3 * later_weights
-        self.products = len(self.samples) * per_sample / _BATCH_GAIN
+        samples = problem.work / problem.size if problem.exact else len(problem.samples(theta))
+        self.products = samples * per_sample / _BATCH_GAIN
 
     def __call__(self, xi: Series) -> Series:
         others, star = self.plateau.coordinates.tau, xi.fixed([0, self.plateau.v])
@@ -103,7 +97,7 @@ class _ChartFlow:
             theta.coefficients[:, in_theta] = self.to_theta(
                 Series.concatenate([xi[in_xi], star])
             ).coefficients
-        descent = -series_gradient(self.problem, self.samples, theta + self.shift)
+        descent = -self.problem.evaluate(theta + self.shift, 1).gradient
         # Only rounding is left below second order, and the chart would magnify it by 1/v*.
         descent.coefficients[: xi.basis.up_to(1)] = 0
         rates.coefficients[:, self.tau] = descent.coefficients[:, others]
@@ -113,19 +107,7 @@ class _ChartFlow:
         return rates
 
 
-def chart_rates(plateau: "Plateau", states: Array) -> Array:
+def chart_rates(plateau: SplitUnit, states: Array) -> Array:
     """ξ' at rows of numbers, by the network's own gradient."""
     jacobian, gradient = plateau.coordinates.jacobian, plateau.problem.gradient
     return np.array([-jacobian(theta, "center") @ gradient(theta) for theta in plateau.to_theta(states)])
-
-
-def series_gradient(problem: Problem, samples: Data, theta: Any) -> Series:
-    """∇L at a vector of series."""
-    network, total = problem.network, np.zeros_like(theta.coefficients)
-    length = max(_BLOCK_ELEMENTS // (len(theta.basis) * max(network.sizes[1:])), 32)
-    for start in range(0, len(samples), length):
-        rows = slice(start, start + length)
-        block = samples.inputs[rows].T, samples.targets[rows].T, problem.scale * samples.weights[rows]
-        parts: Any = backpropagate(network, problem.loss_function, theta, block, 1).gradient()
-        total += network.pack([part.coefficients for part in parts])
-    return theta.like(total)

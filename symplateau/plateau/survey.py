@@ -49,10 +49,27 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Survey:
+    """The result of `survey`; it prints as a table.
+
+    Attributes
+    ----------
+    cases : tuple of Case
+    """
+
     cases: tuple[Case, ...]
 
     def share(self, activation: str | None = None, inputs: int | None = None) -> Share:
-        """The share of definite H among the plateaus that were found, in all cases or in some."""
+        """The share of definite H among the plateaus that were found, in all cases or in some.
+
+        Parameters
+        ----------
+        activation : str, optional
+        inputs : int, optional
+
+        Returns
+        -------
+        Share
+        """
         from scipy.stats import binomtest
 
         chosen = [
@@ -87,7 +104,22 @@ def survey(
     """Fit one unit to `teachers` random teachers for each activation and input size, and classify H.
 
     Inputs are standard normal. A teacher has `teacher_units` units of the student's activation, with
-    normal weights of variance 4/fan-in. Any `executor` gives the results of a serial run.
+    normal weights of variance 4/fan-in.
+
+    Parameters
+    ----------
+    teachers : int
+    activations, input_sizes : sequence
+    bias : bool or "hidden"
+        As for `Network`.
+    teacher_units, samples, seed : int
+    executor : concurrent.futures.Executor, optional
+        Any one gives the results of a serial run.
+    progress : bool
+
+    Returns
+    -------
+    Survey
     """
     teachers, seed = validation.integer(teachers, "teachers"), validation.integer(seed, "seed", least=0)
     units, samples = (

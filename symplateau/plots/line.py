@@ -24,9 +24,7 @@ def singular_line(plateau: Plateau, ax: Any = None, *, span: Any = (-1.0, 2.0)) 
     edges = [low, *(end for end in (0.0, 1.0) if low < end < high), high]
     shares = np.union1d(np.linspace(low, high, 181), edges)
     # Ã_λ is similar to the Hessian, whose eigenvalues come out real and in order.
-    spectra = np.array(
-        [np.linalg.eigvalsh(plateau.problem.hessian(theta)) for theta in plateau.theta(shares)]
-    )
+    spectra = np.array([np.linalg.eigvalsh(plateau.problem.hessian(plateau.theta(lam))) for lam in shares])
     ax.plot(shares, spectra[:, :_MOST_CURVES], color="black", linewidth=1)
     for left, right in itertools.pairwise(edges):
         color, label = style.VERDICTS[str(plateau.classify((left + right) / 2))]

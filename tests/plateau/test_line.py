@@ -37,10 +37,12 @@ def test_verdicts_for_each_kind_of_H_at_any_scale(diagonal, expected, v, input_s
     targets = spl.prescribe_H(network, theta, INPUTS, 1e-3 * turn @ np.diag(diagonal) @ turn.T).targets
     problem = spl.Problem(network, spl.Data(INPUTS * input_scale, targets * target_scale))
     start = 1.05 * theta * [1 / input_scale, 1 / input_scale, target_scale]
-    assert verdicts(spl.find_plateau(problem, start)) == expected
+    plateau = spl.find_plateau(problem, start)
+    assert "".join(plateau.measurement.judge(lam).verdict[0] for lam in SHARES) == expected
+    assert verdicts(plateau) == expected.replace("u", "s")  # by the third order, which is not zero
 
 
-def test_zero_H_is_a_minimum_only_for_an_exact_fit():
+def test_zero_H_is_no_exact_fit():
     assert verdicts(examples.realizable()) == "mmmmm"
     # A residual that is orthogonal to φ, φ'x and φ''x² leaves H = 0 without a fit.
     unit = np.tanh(COLUMN / 2)
@@ -48,7 +50,7 @@ def test_zero_H_is_a_minimum_only_for_an_exact_fit():
     residual = np.cos(COLUMN) - features @ np.linalg.lstsq(features, np.cos(COLUMN))[0]
     assert (
         verdicts(spl.find_plateau(spl.Problem(ONE_UNIT, spl.Data(COLUMN, unit + residual / 10)), [0.6, 1]))
-        == "uuuuu"
+        == "sssss"
     )
 
 
@@ -202,7 +204,9 @@ def from_the_wider_line():
             "constant",
         ),
         (lambda: search(np.sin(COLUMN), network=spl.Network([1, 1, 1], "relu", False)), "kink"),
-        (lambda: search(np.sin(COLUMN), penalty=0.1), "penalty"),
+        (lambda: search(np.sin(COLUMN), penalty=0.01).center_manifold(), "penalty"),
+        (lambda: spl.find_plateau(examples.example1().narrow, [0.5, 1], layer=1), "layer"),
+        (lambda: spl.find_plateau(examples.example1().narrow, [0.5, 1], copies=1), "copies"),
         (lambda: search(np.sin(COLUMN), (1, np.nan)), "NaN"),
         (lambda: search(np.sin(COLUMN), (1, 2, 3)), "shape"),
         (lambda: search(np.sin(COLUMN), unit=1), "unit"),

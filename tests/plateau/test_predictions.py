@@ -28,6 +28,7 @@ def test_drift_matches_monte_carlo_for_any_p_and_batch(plateau, rate, batch):
     derived = np.hstack(plateau.drift(rate, batch))
     for part in (slice(-1), slice(-1, None)):
         assert np.linalg.norm((mean - derived)[part]) < 0.1 * np.linalg.norm(derived[part])
+    assert (np.abs(mean - derived) < np.hstack(plateau.drift(rate, batch).error) + 3 * error).all()
     assert np.linalg.norm(error) < 0.05 * np.linalg.norm(derived)
 
 
@@ -86,14 +87,20 @@ def test_escape_time_refuses_what_is_too_far(offset, separation):
         plateau.escape_time(plateau.theta(1.2) + offset, separation)
 
 
-def test_escape_time_does_not_guess_for_a_singular_H():
+def test_escape_time_for_a_singular_H():
     network, inputs = (
         spl.Network([2, 1, 1], sp.tanh(sp.Symbol("a")), False),
         np.random.default_rng(0).normal(size=(99, 2)),
     )
     plateau = spl.prescribe_H(network, [1, -0.6, 1.5], inputs, np.diag([1e-3, 0])).plateau
-    with pytest.raises(spl.AssumptionError, match="nonsingular"):
-        plateau.escape_time(plateau.theta(0.5) + 1e-3)
+    # Along H's unstable direction, and where only the third order gives a way down.
+    for lam, offset, apart in ((2, [1e-3, 0], 0.1), (0.2, [0, 1e-3], 2e-3)):
+        theta = plateau.theta(lam) + np.r_[offset, np.zeros(4)]
+        assert_allclose(
+            plateau.escape_time(theta, apart), full_escape_time(plateau, theta, apart, 1e9), rtol=0.02
+        )
+    with pytest.raises(spl.AssumptionError, match="neither leaves"):
+        plateau.escape_time(plateau.theta(0.2) - np.r_[0, 0.01, np.zeros(4)])
 
 
 def random_teacher(seed, activation):

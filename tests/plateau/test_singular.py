@@ -1,0 +1,144 @@
+"""A singular H, and exact teachers in many inputs."""
+
+import functools
+
+import numpy as np
+import pytest
+import scipy.optimize
+import sympy as sp
+from numpy.testing import assert_allclose
+
+import symplateau as spl
+from symplateau.claims.predictions import full_escape_time
+from symplateau.series import forms
+from symplateau.series.monomials import monomials
+from symplateau.series.series import Series
+
+ERF = sp.erf(sp.Symbol("a") / sp.sqrt(2))
+
+
+@functools.cache
+def committee(inputs, units=2, copies=2, activation=ERF, frozen=False):
+    """The best single unit for a teacher of orthonormal ones, split."""
+    teacher = spl.Network([inputs, units, 1], activation, bias=False)
+    data = spl.Data.teacher(teacher, np.r_[np.eye(units, inputs).ravel(), np.ones(units)])
+    problem = spl.Problem(teacher.resized(0, 1), data, frozen=np.r_[np.zeros(inputs), frozen])
+    return spl.find_plateau(problem, np.r_[0.4 * (np.arange(inputs) < units), units], copies=copies)
+
+
+def test_the_nullity_for_two_erf_teachers():
+    x = sp.symbols("x:2")
+    data = spl.Data.gaussian(sum(sp.erf(s / sp.sqrt(2)) for s in x), x)
+    plateau = spl.find_plateau(spl.Problem(spl.Network([2, 1, 1], ERF, False), data), [0.4, 0.4, 2])
+    nullity = plateau.nullity(0.5)
+    assert (nullity.count, nullity.digits) == (2, 50)
+    expected = [-0.0657498073666, 0, 0, 0.00884408691701, 0.904626672403, 0.920497303132]
+    assert_allclose(sorted(map(float, nullity.eigenvalues)), expected, atol=1e-11)
+
+
+def test_the_error_of_a_grid_does_not_pass_for_an_eigenvalue():
+    x = sp.Symbol("x")
+    # E[He_n(x) x^k exp(ix)] is a rational multiple of exp(-1/2), so this residual is exactly orthogonal to
+    # sin x, x cos x and x² sin x, and H = 0.
+    rows = [
+        [sp.diff(x**n * sp.exp(-(x**2) / 2), x, k).subs(x, 1) * (-1) ** (n // 2) for n in (1, 3, 5, 7)]
+        for k in range(3)
+    ]
+    (weights,) = sp.Matrix(rows).nullspace()
+    residual = sum(c * sp.hermite_prob(n, x) for c, n in zip(weights, (1, 3, 5, 7), strict=True))
+    data = spl.Data.gaussian(sp.sin(x) + residual / 10**4, [x])
+    plateau = spl.find_plateau(spl.Problem(spl.Network([1, 1, 1], sp.sin(x), False), data), [1, 1])
+    assert int(plateau.nullity(0.3, digits=30)) == 2
+
+
+@pytest.mark.parametrize("inputs", [2, 3, 200])
+def test_the_fourth_order_shows_a_minimum_outside_the_interval(inputs):
+    plateau = committee(inputs)
+    assert [plateau.classify(lam)[0] for lam in (-0.5, 0, 0.5, 1, 1.5, 2)] == list("msssmm")
+    assert "fourth order" in plateau.judge(2).reason
+
+
+def lowest_nearby(plateau, shares, radius):
+    """The fall of the loss that bounded searches find."""
+    theta, problem, rng = plateau.theta(shares), plateau.problem, np.random.default_rng(0)
+    level, options = problem.loss(theta), {"ftol": 0, "gtol": 1e-13, "maxiter": 300}
+    searches = (
+        scipy.optimize.minimize(
+            problem.loss_and_gradient,
+            theta + radius * rng.uniform(-1, 1, len(theta)),
+            jac=True,
+            bounds=np.c_[theta - radius, theta + radius],
+            options=options,
+        )
+        for _ in range(3)
+    )
+    return level - min(search.fun for search in searches)
+
+
+@pytest.mark.parametrize(
+    ("third", "fourth", "expected"),
+    [(0.02, 0, "saddle"), (0, 0.1, "minimum"), (0, 1, "saddle"), (0, 0, "minimum")],
+)
+def test_higher_orders_agree_with_a_search(third, fourth, expected):
+    """The residual is orthogonal to the unit's first three derivatives in w, but for what is put in."""
+    x, network = np.linspace(-4, 4, 41), spl.Network([1, 1, 1], bias=False)
+    features = np.array([x**k * jet for k, jet in enumerate(network.activations[0].jet(x / 2, 5))]) / len(x)
+    residual = np.linalg.lstsq(features, [0, 0, 0, third, -fourth, 1e-3])[0]
+    plateau = spl.find_plateau(spl.Problem(network, spl.Data(x, np.tanh(x / 2) - residual)), [0.5, 1])
+    assert plateau.measurement.judge(0.5).verdict == "undetermined"
+    assert plateau.classify(0.5) == expected
+    assert (lowest_nearby(plateau, 0.5, 0.1) > 1e-12) == (expected == "saddle")
+
+
+def test_a_form_is_positive_only_if_it_is():
+    basis = monomials(3, 4)
+    x, y, z = (Series(np.eye(len(basis))[i], basis) for i in (1, 2, 3))
+    for coupling, least in ((0, 1 / 3), (-1.9, 1 / 41), (-2.1, -1 / 40)):
+        form = x**4 + y**4 + z**4 + x**2 * y**2 * coupling
+        assert_allclose(forms.least_found(form), least, rtol=1e-6)
+        assert forms.exceeds(form, 1e-4, abs(least)) == (least > 0)
+
+
+@pytest.mark.parametrize("inputs", [3, 4, 200])
+def test_the_time_for_a_singular_H_does_not_depend_on_the_inputs(inputs):
+    plateau = committee(inputs)
+    theta, apart = plateau.theta(0.5), np.zeros(inputs)
+    theta[plateau.incoming[:, :2]] += 1e-4 * np.array([[1, -1], [-1, 1]])
+    assert_allclose(plateau.escape_time(theta), 89.34, rtol=1e-3)
+    apart[-1] = 0.02
+    theta[plateau.incoming] += [apart, -apart]
+    assert_allclose(
+        plateau.escape_time(theta), full_escape_time(committee(3), small(theta, plateau), 0.1, 1e3), rtol=1e-3
+    )
+
+
+def small(theta, plateau):
+    return np.r_[theta[plateau.incoming[:, [0, 1, -1]]].ravel(), theta[plateau.outgoing[:, 0]]]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_plateau_of_saad_and_solla_in_many_inputs(frozen):
+    plateau, equal = committee(200, 3, 3, frozen=frozen), [1 / 3] * 3
+    found = plateau.unstable_directions(equal)
+    assert plateau.classify(equal) == "saddle"
+    assert_allclose(found.rates, [0.0461178779] * 4)
+    assert_allclose(
+        plateau.problem.hessian_operator(plateau.theta(equal)) @ found.directions.T,
+        -found.rates * found.directions.T,
+        atol=1e-12,
+    )
+    # H has rank 2, so each of two spare copies is flat in 198 directions, and in its share if that learns.
+    assert int(plateau.nullity(equal)) == 2 * (198 + (not frozen))
+
+
+@pytest.mark.parametrize("inputs", [2, 60])
+def test_relu_is_judged_up_to_its_scaling(inputs):
+    plateau = committee(inputs, activation="relu")
+    assert_allclose(plateau.H @ plateau.w, 0, atol=1e-12)
+    for lam in (0.5, 2):
+        values = np.linalg.eigvalsh(plateau.problem.hessian(plateau.theta(lam)))
+        assert plateau.classify(lam) == ("saddle" if values[0] < -1e-9 else "minimum")
+        assert int(plateau.nullity(lam)) == np.sum(np.abs(values) < 1e-9) == 3
+        assert plateau.unstable_directions(lam).multiplicities.sum() == np.sum(values < -1e-9)
+        theta = plateau.theta(lam) + 1e-3 * np.random.default_rng(0).normal(size=len(values))
+        assert_allclose(plateau.escape_time(theta), full_escape_time(plateau, theta, 0.1, 1e4), rtol=1e-2)
