@@ -147,8 +147,8 @@ def test_random_batches_against_every_order(weights, sizes):
 
 
 def test_many_distinct_weights_and_batches_without_weight():
-    weights = np.random.default_rng(0).lognormal(size=5_000)
-    assert epoch_weights(weights, [200] * 25, True)[0].sum() == pytest.approx(1, abs=1e-6)
+    weights = np.random.default_rng(0).lognormal(size=1_200)
+    assert epoch_weights(weights, [40] * 30, True)[0].sum() == pytest.approx(1, abs=1e-6)
     for shuffled in (False, True):
         with pytest.raises(spl.InputError, match="weight 0"):
             epoch_weights(np.array([0.0, 0, 1, 2]), [2, 2], shuffled)

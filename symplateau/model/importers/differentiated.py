@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 _NEARBY = 0.05  # of a tensor's size, or of a natural step: far above rounding, but still local
 
 
+def random_signs(size: int) -> Array:
+    """Always the same ones, so that a measured error is reproducible."""
+    return 2 * np.random.default_rng(0).integers(2, size=size, dtype=np.int8) - 1
+
+
 class Differentiated(Objective):
     """An objective that a library differentiates, with the relative precision `eps`."""
 
@@ -41,7 +46,8 @@ class Differentiated(Objective):
     @np.errstate(all="ignore")
     def loss(self, theta: Any) -> float:
         theta = self._checked(theta)
-        return float(finite(self._evaluate(theta, False)[0] + self.penalty * theta @ theta / 2, "loss"))
+        penalty = self.penalty * theta @ theta / 2 if self.penalty.any() else 0.0
+        return float(finite(self._evaluate(theta, False)[0] + penalty, "loss"))
 
     @np.errstate(all="ignore")
     def loss_and_gradient(self, theta: Any) -> tuple[float, Array]:
@@ -109,21 +115,21 @@ class Differentiated(Objective):
         return self._scale(theta, self.gradient(theta), self.natural_units(theta))
 
     def _scale(self, theta: Array, gradient: Array, units: Array) -> Array:
-        step = _NEARBY * units * np.random.default_rng(0).choice([-1.0, 1.0], self.size) * ~self.frozen
+        step = _NEARBY * units * random_signs(self.size) * ~self.frozen
         for part in self.parts(step):
             part /= np.sqrt(part[0].size if part.ndim else 1)  # so that a row moves its sum by about 1
         with contextlib.suppress(NonFiniteError):  # the step may leave the loss's domain
-            gradient = np.hypot(gradient, (self.gradient(theta + step) - gradient) / _NEARBY)
+            gradient = np.abs(gradient) + np.abs(self.gradient(theta + step) - gradient) / _NEARBY
         return self._evened(gradient, units)
 
     def rounding(self, theta: Array) -> Rounding:
         """Measured: the last digits of θ are changed at random, so that every operation rounds afresh."""
-        rng, (loss, gradient) = np.random.default_rng(0), self.loss_and_gradient(theta)
-        noise = self.eps * theta * rng.choice([-1.0, 1.0], self.size)
+        loss, gradient = self.loss_and_gradient(theta)
+        noise = self.eps * theta * random_signs(self.size)
         loss_error, change = self.eps * (abs(loss) + np.linalg.norm(theta * gradient)), np.zeros(self.size)
         for sign in (1, -1):
             other_loss, other = self.loss_and_gradient(theta + sign * noise)
-            loss_error, change = loss_error + abs(other_loss - loss), np.hypot(change, other - gradient)
+            loss_error, change = loss_error + abs(other_loss - loss), change + np.abs(other - gradient)
         units = self.natural_units(theta)
         change += self._evened(change, units) + self.eps * self._scale(theta, gradient, units)
         return Rounding(float(ROUNDINGS * loss_error), ROUNDINGS * change * ~self.frozen)

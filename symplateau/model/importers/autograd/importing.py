@@ -26,6 +26,7 @@ _FAILURES = RuntimeError, ValueError, TypeError, IndexError, AssertionError  # o
 _FEW = 4  # samples that are traced, to learn the model's structure
 _BATCH_BYTES = {"cpu": 2**25}  # of a batch's activations; more makes it no faster
 _ACCELERATOR_BYTES = 2**30  # an accelerator needs large batches to keep busy
+_PER_WEIGHT = 8  # bytes at least, as every batch also adds up a whole gradient
 _ADDITIVE = 100  # roundings by which a loss may change when its batches are split
 _LEARNED = 0.95  # of a constant's loss: a model that does better has seen which target goes with which input
 
@@ -113,6 +114,7 @@ def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
     """Batches of bounded memory if the loss is a mean or a sum over samples, and otherwise the user's."""
     given, theta = objective.batches, objective.nearby(objective.start)
     budget = _BATCH_BYTES.get(objective.model.device.type, _ACCELERATOR_BYTES)
+    budget = max(budget, _PER_WEIGHT * objective.size)
     size = max(int(budget / objective.sample_bytes), loader_size or 0, 2)
     regular = data.rebatched(given, size)
     split = [part for batch in regular for part in data.rebatched([batch], max(1, batch.size * 2 // 3))]

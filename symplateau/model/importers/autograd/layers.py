@@ -16,6 +16,7 @@ from symplateau.model.importers.autograd.batches import Batch
 from symplateau.model.importers.autograd.objective import TorchObjective
 from symplateau.model.importers.autograd.structure import Structure, find_layers
 from symplateau.model.importers.autograd.trace import Call, Trace
+from symplateau.model.importers.differentiated import random_signs
 from symplateau.model.protocols import ROUNDINGS, Moments, UnitLayer, UnitSamples
 from symplateau.validation import Array
 
@@ -194,7 +195,7 @@ class TorchLayer(UnitLayer):
 
     def moments(self, theta: Array, unit: int) -> Moments:
         """H and M. Their rounding includes what a change in the last digits of θ does to them."""
-        noise = self.objective.eps * np.random.default_rng(0).choice([-1.0, 1.0], len(theta))
+        noise = self.objective.eps * random_signs(len(theta))
         (H, M, H_error, M_error), (other_H, other_M, _, _) = (
             self._sums(t, unit) for t in (theta, theta * (1 + noise))
         )

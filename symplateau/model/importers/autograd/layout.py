@@ -100,13 +100,12 @@ class Layout:
             for name in (self.parameters if names is None else names)
         }
 
-    def summed(self, parts: Iterable[tuple[str, Any]], total: Array | None = None) -> Array:
-        """Add each named tensor to its place in `total`, as the chain rule does for shared storage."""
-        total = np.zeros(self.size) if total is None else total
-        vector = torch.from_numpy(total)
+    def summed(self, parts: Iterable[tuple[str, Any]]) -> Array:
+        """A vector with each named tensor added in its place, as the chain rule does for shared storage."""
+        total = np.zeros(self.size)
         for name, part in parts:
             if part is not None:
-                self.slots[name].of(vector).add_(part.detach().to_dense().cpu())
+                self.slots[name].of(torch.from_numpy(total)).add_(part.detach().to_dense().cpu())
         return total
 
 

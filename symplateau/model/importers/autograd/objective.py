@@ -150,21 +150,28 @@ class TorchObjective(Differentiated):
 
     def _evaluate(self, theta: Array, differentiate: bool) -> tuple[float, Any]:
         tensors = self.leaves(theta, self.learning if differentiate else ())
-        leaves, gradient = [tensors[name] for name in self.learning], np.zeros(self.size * differentiate)
+        leaves, totals = [tensors[name] for name in self.learning], dict[str, torch.Tensor]()
 
         def evaluate(batch: Batch, weight: float) -> float:
             loss = self.batch_loss(batch)
             if differentiate:
-                parts = derivative([loss], leaves, [torch.full_like(loss, weight)])
-                self.layout.summed(zip(self.learning, parts, strict=True), gradient)
+                self._add(totals, derivative([loss], leaves, [torch.full_like(loss, weight)]))
             return weight * loss.item()
 
         try:
-            return sum(self.each_batch(tensors, evaluate)), gradient
+            loss = sum(self.each_batch(tensors, evaluate))
         except RuntimeError as error:
             if "between 0 and 1" not in str(error):  # how BCELoss meets a NaN
                 raise
-            return np.nan, gradient
+            loss = np.nan
+        return loss, self.layout.summed(totals.items()) if differentiate else None
+
+    def _add(self, totals: Tensors, parts: Sequence[Any]) -> None:
+        """Sum over the batches on the device, in no less than single precision."""
+        for name, part in zip(self.learning, parts, strict=True):
+            if part is not None:
+                part = part.to_dense().to(torch.promote_types(part.dtype, torch.float32))
+                totals[name] = totals[name] + part if name in totals else part
 
     def _hessian_product(self, leaves: list[torch.Tensor], batch: Batch, weight: float) -> Product:
         loss = self.batch_loss(batch)
@@ -205,7 +212,8 @@ class TorchObjective(Differentiated):
             return product(direction)
 
         def multiply(vector: Array) -> Array:
-            direction, image = list(self.layout.tensors(vector, self.learning).values()), np.zeros(self.size)
+            direction = list(self.layout.tensors(vector, self.learning).values())
+            totals: Tensors = {}
             for index in used:
                 try:
                     parts = self.model.run(tensors, functools.partial(batch_product, index, direction), index)
@@ -215,8 +223,8 @@ class TorchObjective(Differentiated):
                     raise AssumptionError(
                         f"PyTorch has no second derivative of this model: {error}"
                     ) from error
-                self.layout.summed(zip(self.learning, parts, strict=True), image)
-            return image
+                self._add(totals, parts)
+            return self.layout.summed(totals.items())
 
         return multiply
 
