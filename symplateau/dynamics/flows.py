@@ -164,8 +164,11 @@ def _follow(field: Field, times: Array, events: list[Event], rtol: float, **opti
     )  # fmt: skip
     if lift is None:
         return path
-    found = [lift(states) for states in path.event_states]
-    return replace(path, states=lift(path.states), end_state=lift(path.end_state), event_states=found)
+    end = lift(path.end_state)
+    states, *found = (
+        lift(s) if len(s) else np.empty((0, len(end))) for s in (path.states, *path.event_states)
+    )
+    return replace(path, states=states, end_state=end, event_states=found)
 
 
 def _lifted(event: Event, lift: Any) -> Event:

@@ -21,7 +21,8 @@ def test_the_reduced_flow_is_the_full_one(monkeypatch):
             return np.linalg.norm(theta - start) - 0.2
 
         flows = [
-            spl.flow(problem, start, 5, 3, moved, metric=metric) for metric in (None, by_unit, by_weight)
+            spl.flow(problem, start, 5, 3, [moved, lambda *_: 1], metric=metric)
+            for metric in (None, by_unit, by_weight)
         ]
         descent = spl.simulate(problem, start, 7, 0.3, record_every=3)
         return [*(run.theta for run in (*flows, descent)), flows[0].event_states[0][0], descent.loss()]

@@ -150,10 +150,18 @@ def predict(network: Any, theta: Array, inputs: Array) -> Array | None:
     return spent.attempt(_predict, network, theta, inputs)
 
 
+@functools.lru_cache(maxsize=256)
+def _predictor(plan: Plan, samples: int) -> tuple[Callable[..., None], list[slice]]:
+    return _job("Predict", plan, _TABLE, inputs=_TABLE), shares(plan, samples, 0.5)
+
+
 def _predict(network: Any, theta: Array, inputs: Array) -> Array:
-    plan = Plan.of(network, None, len(inputs))
-    function, count = _job("Predict", plan, _TABLE, inputs=_TABLE), len(inputs)
+    plan, count = Plan.of(network, None, len(inputs)), len(inputs)
+    function, parts = _predictor(plan, count)
     theta, inputs = np.ascontiguousarray(theta, float), np.ascontiguousarray(inputs, float)
     out = np.empty((plan.sizes[-1], count + -count % plan.width))
-    run_all(function, [(theta, out[:, part.start :], inputs[part]) for part in shares(plan, count, 0.5)])
+    if len(parts) == 1:
+        function(theta, out, inputs)
+    else:
+        run_all(function, [(theta, out[:, part.start :], inputs[part]) for part in parts])
     return out[:, :count].T
