@@ -6,7 +6,7 @@ import numpy as np
 from timing import duration, header, once, row
 
 import symplateau as spl
-from symplateau.plateau.verdict import split_unit
+from symplateau.plateau.shares import split_unit
 
 SAMPLES = 10_000
 

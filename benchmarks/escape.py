@@ -14,10 +14,10 @@ import scipy.optimize
 from timing import header, row
 
 import symplateau as spl
+from symplateau.model.training import Optimizer, ProblemTraining
 
 BUDGET = 2_000  # gradient evaluations after the first stall, for every strategy
 PATIENCE = 100  # a stall is this many steps that lower the best loss by under 1%
-RATE = 0.02
 
 
 def example_1(seed):
@@ -62,18 +62,43 @@ HEALTHY = {
 }
 
 
-def adam(problem, theta, target, steps, patience=PATIENCE):
-    """Full-batch Adam. Returns θ, the steps taken, and "target", "stall" or "budget"."""
-    mean, square, best = 0.0, 0.0, [math.inf]
-    for step in range(1, steps + 1):
+class Rule(Optimizer):
+    """Full-batch Adam or SGD, in the form in which an importer hands an optimizer to `diagnose`."""
+
+    def steps(self, theta, batches, rate_factor=1, resume=False):
+        mean = square = 0.0
+        for step, evaluate in enumerate(batches, 1):
+            gradient = evaluate(theta)[1]
+            if self.name == "Adam":
+                mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+                gradient = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+            theta = theta - rate_factor * self.rate * gradient
+            yield theta
+
+
+ADAM, SGD = Rule("Adam", 0.02, None), Rule("SGD", 0.2, None)
+
+
+def train(rule, problem, theta, target, steps, patience=PATIENCE):
+    """Returns θ, the steps taken, and "target", "stall" or "budget". θ is NaN after an overflow."""
+    best = [math.inf]
+
+    def evaluate(theta):
         loss, gradient = problem.loss_and_gradient(theta)
         best.append(min(best[-1], loss))
-        if loss <= target:
-            return theta, step, "target"
-        if step > patience and best[-1] > 0.99 * best[-1 - patience]:
-            return theta, step, "stall"
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
-        theta = theta - RATE * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+        return loss, gradient
+
+    try:
+        for step, later in zip(
+            range(1, steps + 1), rule.steps(theta, itertools.repeat(evaluate)), strict=False
+        ):
+            if best[-1] <= target:
+                return theta, step, "target"
+            if step > patience and best[-1] > 0.99 * best[-1 - patience]:
+                return theta, step, "stall"
+            theta = later
+    except spl.NonFiniteError:
+        return theta * np.nan, len(best), "stall"
     return theta, steps, "budget"
 
 
@@ -98,6 +123,8 @@ def lbfgs(problem, theta, rng):
 def escape(problem, theta, rng):
     """Where the report has no move, it advises a restart."""
     report = spl.diagnose(problem, theta)
+    if report.move is None and report.status == "fitted":
+        return theta, report.cost
     if report.move is None:
         return restart(problem, theta, rng)[0], report.cost
     return report.escape(), report.move.cost
@@ -113,19 +140,28 @@ STRATEGIES = {
 }
 
 
-def recover(strategy, problem, theta, target, seed):
+def recover(rule, strategy, problem, theta, target, seed):
     """The evaluations from a stall to the target, inf past the budget, and the strategy's own part."""
     if strategy is None:
-        _, steps, outcome = adam(problem, theta, target, BUDGET, patience=BUDGET)
+        _, steps, outcome = train(rule, problem, theta, target, BUDGET, patience=BUDGET)
         return steps if outcome == "target" else math.inf, 0
     rng, spent, own = np.random.default_rng([seed, 2]), 0, 0
     while spent < BUDGET:
-        theta, cost = strategy(problem, theta, rng)
-        theta, steps, outcome = adam(problem, theta, target, max(0, int(BUDGET - spent - cost)))
+        theta, cost = (strategy if np.isfinite(theta).all() else restart)(problem, theta, rng)
+        theta, steps, outcome = train(rule, problem, theta, target, max(0, int(BUDGET - spent - cost)))
         spent, own = spent + cost + steps, own + cost
         if outcome == "target":
             return spent, own
     return math.inf, own
+
+
+def is_harmful(rule, problem, theta, target, told):
+    """Whether training on from an escape ends a tenth above the stall, if `diagnose` is `told` the rule."""
+    problem = problem.with_data(problem.data)
+    problem.training = ProblemTraining(problem, rule if told else None)
+    move = spl.diagnose(problem, theta).move
+    end = move and train(rule, problem, move.theta, target, 5 * PATIENCE, BUDGET)[0]
+    return bool(move) and not (np.isfinite(end).all() and problem.loss(end) < 1.1 * problem.loss(theta))
 
 
 def summary(costs):
@@ -133,23 +169,31 @@ def summary(costs):
     return (f"{median:,.0f}" if median < math.inf else "–") + f" ({np.isfinite(costs).mean():.0%})"
 
 
-def compare(seeds):
-    header("Task", "Stalls", *STRATEGIES, "Diagnosing", "Ratio")
+def compare(rule, seeds):
+    header(f"With {rule.name}", "Stalls", *STRATEGIES, "Diagnosing", "Ratio", "Worse")
     for name, task in STALLING.items():
-        results = []
+        results, worse = [], np.zeros(2, int)
         for seed in seeds:
             problem, target = task(seed)
-            theta, _, outcome = adam(problem, problem.network.initialize(seed), target, BUDGET)
-            if outcome == "stall":
-                results.append([recover(s, problem, theta, target, seed) for s in STRATEGIES.values()])
+            theta, _, outcome = train(rule, problem, problem.network.initialize(seed), target, BUDGET)
+            if outcome == "stall" and np.isfinite(theta).all():
+                results.append([recover(rule, s, problem, theta, target, seed) for s in STRATEGIES.values()])
+                worse += [is_harmful(rule, problem, theta, target, told) for told in (False, True)]
         if results:
             costs, own = np.array(results).T
             ours, *usual, _ = np.median(costs, axis=1).tolist()
             ratio = f"{ours / min(usual):.2f}" if max(ours, min(usual)) < math.inf else "–"
-            row(name, len(results), *map(summary, costs), f"{np.median(own[0]):.0f}", ratio)
+            row(
+                name,
+                len(results),
+                *map(summary, costs),
+                f"{np.median(own[0]):.0f}",
+                ratio,
+                "{}; {}".format(*worse),
+            )
 
 
-def false_alarms(seeds):
+def false_alarms(rule, seeds):
     """A run is healthy if it reaches its target without a stall. It is diagnosed at four times."""
     header("Task", "Healthy runs", "At the start", "Halfway", "At the target", "Trained on", "Median cost")
     for name, task in (STALLING | HEALTHY).items():
@@ -157,17 +201,21 @@ def false_alarms(seeds):
         for seed in seeds:
             problem, target = task(seed)
             start = problem.network.initialize(seed)
-            end, steps, outcome = adam(problem, start, target, BUDGET)
+            end, steps, outcome = train(rule, problem, start, target, BUDGET)
             if outcome == "target":
-                halfway, last = adam(problem, start, target, steps // 2)[0], adam(problem, end, 0, 1000)[0]
+                halfway, last = (
+                    train(rule, problem, start, target, steps // 2)[0],
+                    train(rule, problem, end, 0, 1000)[0],
+                )
                 for moment, theta in enumerate((start, halfway, end, last)):
                     report = spl.diagnose(problem, theta)
-                    alarms[moment] += report.status in ("stalled", "saddle")
+                    alarms[moment] += report.status in ("blocked", "stalled", "saddle")
                     costs.append(report.cost)
         row(name, len(costs) // 4, *(alarms[moment] for moment in range(4)), f"{np.median(costs or 0):.0f}")
 
 
 if __name__ == "__main__":
     count, first = (*map(int, sys.argv[1:]), *(100, 0)[len(sys.argv) - 1 :])
-    compare(range(first, first + count))
-    false_alarms(range(first, first + count))
+    for rule in (ADAM, SGD):
+        compare(rule, range(first, first + count))
+    false_alarms(ADAM, range(first, first + count))

@@ -1,4 +1,4 @@
-"""What each hidden unit computes on the data, and which units that makes suspect."""
+"""What the units of a layer compute on the data, and which of them look merged or wasted."""
 
 import functools
 from dataclasses import dataclass
@@ -8,26 +8,32 @@ import numpy as np
 
 from symplateau.diagnosis.findings import Kind
 from symplateau.diagnosis.symmetry import symmetry_of
-from symplateau.model import Network, Problem
+from symplateau.model.protocols import UnitLayer
 from symplateau.validation import Array
 
-_SKETCH = 128  # random projections of the samples; they keep distances to about 6%
-_BLOCK_ENTRIES = 2**22
-_CONSTANT = 1e-9  # the spread of an output that is constant, relative to its size
-_SATURATED, _FAINTLY_SATURATED = 0.02, 0.12  # of the activation's typical slope
-_CHANNEL_DISTANCE, _FAINT_CHANNEL_DISTANCE = 0.3, 0.6
-_CHANNEL_CANCELLATION = 3  # each unit's contribution over that of the pair
-_CHANNEL_SIZE, _CHANNEL_DIFFERENCE = 2, 0.02  # in spreads of the next layer's sums
+_SKETCH = 128  # random projections of the samples, which keep distances to about 6%
+_BLOCK_ENTRIES = 2**22  # of the table of distances, held at once
+_CONSTANT = 1e-6  # a spread below this share of an output's size is the rounding of float32
+SATURATED = 1 / 8  # of the activation's usual slope: the unit learns about ten times slower
+_CANCELLATION = 3  # a unit of a channel adds this many times what the pair, or the whole layer, does
 
 
 class Tolerance(NamedTuple):
+    """How nearly units must agree to count as merged, and how little a silent one adds."""
+
     merged: float  # the distance between two outputs, relative to their spread
     silent: float  # a unit's contribution, relative to the largest in its layer
 
 
+# Training slows down long before units have merged. Those within LOOSE count if they explain a stall.
+LOOSE = Tolerance(0.15, 0.02)
+TIGHT = Tolerance(0.01, 5e-4)
+NONE = Tolerance(-1, -1)
+
+
 @dataclass(frozen=True)
 class Suspect:
-    """Units that may explain a stall. `idle` ones add only a constant; `faint` ones prove little alone."""
+    """Units that may explain a stall. An `idle` one adds only a constant; a `faint` one still learns."""
 
     kind: Kind
     layer: int
@@ -37,39 +43,39 @@ class Suspect:
 
 
 class Activity:
-    """A hidden layer's sums and outputs, as short vectors whose lengths are root mean squares on the data."""
+    """A layer's sums and outputs, as short vectors whose lengths are root mean squares on the data.
+
+    It takes one pass, in memory that does not grow with the samples.
+    """
 
     def __init__(
-        self, network: Network, theta: Array, layer: int, sketches: list[Array], ones: Array
+        self, index: int, layer: UnitLayer, theta: Array, frozen: Array, rng: np.random.Generator
     ) -> None:
-        self.layer, self.smooth = layer, network.activations[layer].smooth
-        self.symmetry = symmetry_of(network.activations[layer])
-        inputs, outputs, self.means, self.slopes = sketches
-        incoming, following = network.unpack(theta)[layer : layer + 2]
-        self.next_bias = network.biases[layer + 1]
-        self.outgoing = following[:, self.next_bias :].T
-        self.sums = incoming @ inputs
-        self.spreads = _norms(outputs - np.outer(self.means, ones))
-        self.constant = self.spreads <= _CONSTANT * _norms(outputs)
+        self.index, self.layer, self.symmetry = index, layer, symmetry_of(layer.activation)
+        bias = layer.following_bias
+        self.following_bias = None if bias is None or frozen[bias].any() else bias
+        inputs, outputs, ones, self.means, self.slopes = _sketches(layer, theta, rng)
+        self.outgoing, self.sums = theta[layer.outgoing], theta[layer.incoming] @ inputs
+        centred = outputs - np.outer(self.means, ones)
+        self.spreads = norms(centred)
+        self.constant = self.spreads <= _CONSTANT * norms(outputs)
         # What the next layer's bias cannot supply.
-        self.signals = outputs - np.outer(self.means, ones) if self.next_bias else outputs
-        self.contributions = _norms(self.signals) * _norms(self.outgoing)
+        self.supplied = outputs if self.following_bias is None else centred
+        self.contributions = norms(self.supplied) * norms(self.outgoing)
         # Reflecting a logistic unit adds a constant, which needs a bias to take it back.
-        self.reflects = self.symmetry.parity < 0 and (self.next_bias or not self.symmetry.center)
-        self.scales = np.ones(len(outputs))
-        if self.symmetry.degree:
-            self.scales = np.where(self.constant, 1.0, _norms(outputs))
+        self.reflects = self.symmetry.parity < 0 and (self.supplied is centred or not self.symmetry.center)
+        self.scales = np.where(self.constant | (not self.symmetry.degree), 1.0, norms(outputs))
         self.shapes = (outputs - self.symmetry.center * ones) / self.scales[:, None]
 
-    def sign(self, unit: int, other: int) -> int:
-        """-1 if `other` computes the reflection of `unit`."""
-        return -1 if self.reflects and self.shapes[unit] @ self.shapes[other] < 0 else 1
+    def signs(self, units: list[int]) -> Array:
+        """-1 for each of `units` that computes the reflection of the first."""
+        return np.where(self.reflects & (self.shapes[units] @ self.shapes[units[0]] < 0), -1, 1)
 
     def distances(self, rows: Array, columns: Array) -> Array:
         """Between units' outputs, up to the symmetries, relative to the smaller spread."""
         first, second = self.shapes[rows], self.shapes[columns]
         products = np.abs(first @ second.T) if self.reflects else first @ second.T
-        squares = _norms(first)[:, None] ** 2 + _norms(second) ** 2 - 2 * products
+        squares = norms(first)[:, None] ** 2 + norms(second) ** 2 - 2 * products
         spreads = self.spreads / self.scales
         return np.sqrt(np.maximum(squares, 0)) / np.minimum.outer(spreads[rows], spreads[columns])
 
@@ -88,78 +94,66 @@ class Activity:
 
     @functools.cached_property
     def channels(self) -> list[tuple[int, int]]:
-        """Close pairs whose large contributions cancel, and leave the derivative of a unit."""
-        (neighbours, gaps), total = self.nearest, np.linalg.norm(self.outgoing.T @ self.signals)
+        """Pairs whose large contributions cancel, and whose small difference matters to the layer."""
+        (neighbours, gaps), total = self.nearest, np.linalg.norm(self.outgoing.T @ self.supplied)
         pairs = []
-        for i in np.flatnonzero(
-            (gaps < _FAINT_CHANNEL_DISTANCE) & (self.contributions > _CHANNEL_SIZE * total)
-        ):
-            j = neighbours[i]
-            smaller = self.contributions[[i, j]].min()
-            if i > j or neighbours[j] != i or smaller <= _CHANNEL_SIZE * total:
-                continue
-            together = np.linalg.norm(self.outgoing[[i, j]].T @ self.signals[[i, j]])
-            if smaller > _CHANNEL_CANCELLATION * together and smaller * gaps[i] > _CHANNEL_DIFFERENCE * total:
-                pairs.append((int(i), int(j)))
+        for i in np.flatnonzero(self.contributions > _CANCELLATION * total).tolist():
+            pair = [i, int(neighbours[i])]
+            smaller = self.contributions[pair].min()
+            together = np.linalg.norm(self.outgoing[pair].T @ self.supplied[pair])
+            mutual = i < pair[1] and neighbours[pair[1]] == i
+            cancel = smaller > _CANCELLATION * max(together, total)
+            if mutual and cancel and smaller * gaps[i] > LOOSE.silent * total:
+                pairs.append((i, pair[1]))
         return pairs
 
     def suspects(self, tolerance: Tolerance) -> list[Suspect]:
+        """The groups and single units that stand out; no unit is named twice."""
         silent = self.contributions <= tolerance.silent * self.contributions.max()
-        silent |= self.constant & self.next_bias
-        flat, nearly_flat = self._flatter_than(_SATURATED), self._flatter_than(_FAINTLY_SATURATED)
-        free = ~(flat & silent)
-        free[np.array(self.channels, int).ravel()] = False
-        groups = self._groups(free & (self.nearest[1] <= tolerance.merged), ~silent, tolerance.merged)
-        found = [Suspect(Kind.MERGED, self.layer, group) for group in groups]
-        for pair in self.channels:
-            faint = bool(self.nearest[1][pair[0]] > _CHANNEL_DISTANCE)
-            found.append(Suspect(Kind.CHANNEL, self.layer, pair, faint=faint))
+        silent |= self.constant & (self.following_bias is not None)
+        flat = self.slopes == 0
+        if not self.symmetry.degree:  # unlike ReLU, it has a scale at which it saturates
+            flat = (self.slopes < SATURATED * self.symmetry.typical_slope) & (norms(self.sums) > 1)
+        single = ~(flat & silent)
+        single[np.array(self.channels, int).ravel()] = False
+        groups = self._groups(single & (self.nearest[1] <= tolerance.merged), ~silent, tolerance.merged)
+        found = [Suspect(Kind.MERGED, self.index, group) for group in groups]
+        found += [Suspect(Kind.CHANNEL, self.index, pair) for pair in self.channels]
         named = {unit for suspect in found for unit in suspect.units}
-        for unit in np.flatnonzero(nearly_flat | silent).tolist():
-            if unit not in named:
-                kind = Kind.SATURATED if self.slopes[unit] or self.smooth else Kind.DEAD
-                kind = Kind.SILENT if silent[unit] and not flat[unit] else kind
-                found.append(
-                    Suspect(kind, self.layer, (unit,), bool(silent[unit]), not (flat | silent)[unit])
-                )
+        for unit in sorted(set(np.flatnonzero(flat | silent).tolist()) - named):
+            kind = Kind.SATURATED if self.slopes[unit] or self.layer.activation.smooth else Kind.DEAD
+            faint = not silent[unit] and self.slopes[unit] > SATURATED**2 * self.symmetry.typical_slope
+            kind = kind if flat[unit] else Kind.SILENT
+            found.append(Suspect(kind, self.index, (unit,), bool(silent[unit]), bool(faint)))
         return found
 
-    def _flatter_than(self, share: float) -> Array:
-        if self.symmetry.degree:  # like ReLU, it has no scale at which to saturate
-            return self.slopes == 0
-        return (self.slopes < share * self.symmetry.typical_slope) & (_norms(self.sums) > 1)
-
-    def _groups(self, free: Array, may_lead: Array, tolerance: float) -> list[tuple[int, ...]]:
+    def _groups(self, single: Array, may_lead: Array, tolerance: float) -> list[tuple[int, ...]]:
         """The strongest unit takes all within the tolerance, and so on; the units' order plays no part."""
         groups = []
         for leader in np.argsort(-self.contributions):
-            if free[leader] and may_lead[leader]:
-                others = np.flatnonzero(free)
+            if single[leader] and may_lead[leader]:
+                others = np.flatnonzero(single)
                 members = others[self.distances(np.array([leader]), others)[0] <= tolerance]
-                free[members] = False
+                single[members] = False
                 if len(members) > 1:
                     groups.append(tuple(members.tolist()))
         return sorted(groups)
 
 
-def measure_activity(problem: Problem, theta: Array, rng: np.random.Generator) -> list[Activity]:
-    """One pass over the data, in memory that does not grow with the samples."""
-    network, count, done = problem.network, len(problem.samples(theta)), 0
-    totals: list[list] = [[0.0] * 4 for _ in network.activations]
-    ones = np.zeros(min(count, _SKETCH))
-    for state in problem.passes(theta, 1):
-        weights = state.weights / problem.scale
-        if count <= _SKETCH:
-            projection = np.eye(len(weights), count, done)
-        else:
-            projection = rng.standard_normal((len(weights), _SKETCH)) / np.sqrt(_SKETCH)
-        projection *= np.sqrt(weights)[:, None]
-        ones, done = ones + projection.sum(axis=0), done + len(weights)
-        for total, x, (outputs, slopes) in zip(totals, state.inputs, state.jets, strict=False):
-            parts = x @ projection, outputs @ projection, outputs @ weights, np.abs(slopes) @ weights
-            total[:] = map(np.add, total, parts)
-    return [Activity(network, theta, layer, total, ones) for layer, total in enumerate(totals)]
+def _sketches(layer: UnitLayer, theta: Array, rng: np.random.Generator) -> list[Array]:
+    """The projections of the inputs, the outputs and the constant 1; and the means of φ and of |φ'|."""
+    totals, done = [np.zeros(())] * 5, 0
+    for block in layer.samples(theta, 1):
+        count, (outputs, slopes) = len(block.weights), block.jet[:2]
+        # The first samples each keep a coordinate of their own, so that few samples are not distorted.
+        projection, kept = np.eye(count, _SKETCH, done), max(0, _SKETCH - done)
+        projection[kept:] = rng.standard_normal(projection[kept:].shape) / np.sqrt(_SKETCH)
+        projection *= np.sqrt(block.weights)[:, None]
+        sketches = block.inputs @ projection, outputs @ projection, projection.sum(axis=0)
+        parts = *sketches, outputs @ block.weights, np.abs(slopes) @ block.weights
+        totals, done = list(map(np.add, totals, parts)), done + count
+    return [total[..., :done] for total in totals[:3]] + totals[3:]
 
 
-def _norms(rows: Array) -> Array:
+def norms(rows: Array) -> Array:
     return np.linalg.norm(rows, axis=-1)

@@ -1,138 +1,122 @@
-"""The smaller network that computes what a network with merged and idle units does."""
+"""Tie merged units together and remove idle ones, so that the model acts as a smaller one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from symplateau.diagnosis.activity import Activity, Suspect
+from symplateau.diagnosis.activity import Activity, Suspect, norms
 from symplateau.diagnosis.findings import Kind
-from symplateau.diagnosis.metering import Metered
-from symplateau.model import Network
-from symplateau.validation import Array
+from symplateau.model.protocols import Objective
+from symplateau.model.tied import Tied
+from symplateau.optimize import Metered
+from symplateau.validation import EPS, Array
 
 _SAME_SUMS = 0.5  # units further apart agree only in their outputs, and their weights cannot be averaged
-_CANCELLED = 1e-6  # of the sum of a group's outgoing weights, relative to its terms
 
 
 @dataclass(frozen=True)
 class Group:
-    """Merged units, and the unit of the smaller network that stands for them."""
+    """What is known of merged units from the user's own θ."""
 
-    layer: int
-    units: tuple[int, ...]
-    unit: int
     shares: Array | None  # of the summed outgoing weights; None if these cancel
-    askew: float  # the part of the outgoing weights that no shares describe; 0 with one output
-    distance: float
-    isometric: bool  # whether aligning the units keeps the gradient flow: no bias shifts, no scale changes
-    alike: bool  # whether the sums agree too, and not only the outputs
+    remainder: float  # the part of the outgoing weights that no shares describe; 0 with one output
+    distance: float  # between the units' outputs
+    same_sums: bool  # whether the sums agree too, and not only the outputs
+    same_flow: bool  # whether aligning the units keeps the gradient flow: no bias shifts, no scale changes
 
 
 class Collapse:
-    """`narrow` is the smaller problem and `start` its θ. `widen` leads back, with equal shares in a group.
+    """The ties under which `suspects` act as fewer units. `start` is θ brought to obey them.
 
-    The narrow penalty is the wide one at those shares, so that both objectives agree.
+    Merged units share their incoming weights, and their outgoing ones in equal parts unless those are
+    frozen. An idle unit leaves its mean to the next layer's bias. Frozen weights never change.
     """
 
     def __init__(
-        self, wide: Metered, theta: Array, activities: list[Activity], suspects: Sequence[Suspect]
+        self, whole: Objective, theta: Array, activities: list[Activity], suspects: Sequence[Suspect]
     ) -> None:
-        self.wide, network = wide, wide.network
-        self.aligned = theta.copy()  # with the symmetries undone, so that merged units have like weights
         self.groups: dict[Suspect, Group] = {}
         self.removed: list[Suspect] = []
-        merged = theta.copy()
-        sources = [np.arange(size) for size in network.sizes]
-        shares = [np.ones(size) for size in network.sizes]
+        self.start = self.aligned = theta  # `aligned` has the symmetries undone, and nothing else
+        if not any(suspect.idle or suspect.kind == Kind.MERGED for suspect in suspects):
+            return
+        self._whole, self.start, self.aligned = whole, theta.copy(), theta.copy()
+        self._source, self._held = np.arange(whole.size), np.zeros(whole.size, bool)
         for activity in activities:
-            own = [suspect for suspect in suspects if suspect.layer == activity.layer]
-            sources[activity.layer + 1], shares[activity.layer + 1] = self._shrink(activity, own, merged)
+            own = [suspect for suspect in suspects if suspect.layer == activity.index]
+            # One unit stays while it has a slope, so that the curvature can tell a saddle at zero.
+            for suspect in [s for s in own if s.idle][: len(activity.means) - activity.slopes.any()]:
+                self._remove(activity, suspect)
+            for suspect in own:
+                if suspect.kind == Kind.MERGED:
+                    self._tie(activity, suspect)
 
-        narrow = Network([int(s.max()) + 1 for s in sources], network.activations, network.biases)
-        self._index, self._factor, absent = _embedding(narrow, sources, shares)
-        # A removed unit keeps its incoming weights, unless they have a price.
-        self._kept = np.where(absent & (wide.penalty == 0), theta, 0.0)
-        penalty = np.bincount(self._index, wide.penalty * self._factor**2, narrow.size)
-        self.narrow = Metered(wide, wide.meter, narrow, penalty)
-        self.start = np.bincount(self._index, merged * self._factor, narrow.size) / np.bincount(
-            self._index, self._factor**2, narrow.size
-        )
+    @property
+    def shrunk(self) -> bool:
+        return bool(self.groups or self.removed)
 
-    def widen(self, theta: Array) -> Array:
-        return self._factor * theta[self._index] + self._kept
+    def restrict(self, view: Metered) -> Metered:
+        """The objective, on any samples, under these ties."""
+        if not self.shrunk:
+            return view
+        return Metered(Tied(view.objective, self._source, self._held), view.meter, view.share)
 
-    def _shrink(self, activity: Activity, suspects: list[Suspect], merged: Array) -> tuple[Array, Array]:
-        """Merge a layer's units in `merged`. Returns each unit's narrow unit, and its share of it."""
-        network, layer = self.wide.network, activity.layer
-        leaders, shares = np.arange(network.sizes[layer + 1]), np.ones(network.sizes[layer + 1])
-        following = network.unpack(merged)[layer + 1]
-        for suspect in [suspect for suspect in suspects if suspect.idle][: len(leaders) - 1]:
-            (unit,), shares[list(suspect.units)] = suspect.units, 0
-            if activity.next_bias:
-                following[:, 0] += activity.means[unit] * following[:, 1 + unit]
-            self.removed.append(suspect)
-        groups = [suspect for suspect in suspects if suspect.kind == Kind.MERGED]
-        for suspect in groups:
-            leaders[list(suspect.units)], shares[list(suspect.units)] = (
-                suspect.units[0],
-                1 / len(suspect.units),
-            )
-        sources = np.searchsorted(np.unique(leaders[shares > 0]), leaders) * (shares > 0)
-        for suspect in groups:
-            units = list(suspect.units)
-            _align(network, self.aligned, activity, units)
-            self.groups[suspect] = _merge(network, merged, activity, units, int(sources[units[0]]))
-        return sources, shares
+    def expand(self, theta: Array) -> Array:
+        """A θ of the restricted objective, or a move of it, as one of the whole."""
+        return theta[self._source] if self.shrunk else theta
+
+    def _remove(self, activity: Activity, suspect: Suspect) -> None:
+        (unit,), theta = suspect.units, self.start
+        incoming, outgoing = activity.layer.incoming[unit], activity.layer.outgoing[unit]
+        if self._whole.frozen[incoming].any() or self._whole.frozen[outgoing].any():
+            return
+        if activity.following_bias is not None:
+            np.add.at(theta, activity.following_bias, activity.means[unit] * theta[outgoing])
+        theta[outgoing] = 0
+        theta[incoming] *= self._whole.penalty[incoming] == 0  # they stay, unless they have a price
+        self._held[incoming] = self._held[outgoing] = True
+        self.removed.append(suspect)
+
+    def _tie(self, activity: Activity, suspect: Suspect) -> None:
+        """Give the units the same weights, so that the model computes the same to first order."""
+        units, theta, layer, source = list(suspect.units), self.start, activity.layer, self._source
+        incoming, outgoing = layer.incoming[units], layer.outgoing[units]
+        pinned, reflected = self._whole.frozen[outgoing].any(), (activity.signs(units) < 0).any()
+        changes_outgoing = reflected or np.ptp(activity.scales[units]) > 0
+        cannot_move = self._whole.frozen[incoming].any() or (pinned and changes_outgoing)
+        if cannot_move or not getattr(layer, "interchangeable", True):
+            return
+        _align(self.aligned, activity, units)
+        sums = _align(theta, activity, units)
+        total, size = theta[outgoing].sum(axis=0), np.linalg.norm(theta[outgoing])
+        shares, remainder = None, 1.0
+        if np.linalg.norm(total) > np.sqrt(EPS) * size:
+            shares = theta[outgoing] @ total / (total @ total)
+            remainder = float(np.linalg.norm(theta[outgoing] - np.outer(shares, total)) / size)
+        strongest = activity.contributions[units].argmax()
+        gap = norms(sums - sums[strongest]).max() / norms(sums[strongest])
+        averaged = shares is not None and gap * np.abs(shares).max() < _SAME_SUMS
+        theta[incoming] = shares @ theta[incoming] if averaged else theta[incoming[strongest]]
+        source[incoming] = source[incoming[0]]
+        if not pinned:
+            theta[outgoing], source[outgoing] = total / len(units), source[outgoing[0]]
+        distance = float(activity.distances(np.array([units[strongest]]), np.array(units)).max())
+        same_flow = not (activity.symmetry.degree or (reflected and activity.symmetry.center))
+        self.groups[suspect] = Group(shares, remainder, distance, bool(gap < _SAME_SUMS), same_flow)
 
 
-def _align(network: Network, theta: Array, activity: Activity, units: list[int]) -> Array:
+def _align(theta: Array, activity: Activity, units: list[int]) -> Array:
     """Apply the symmetries that make `units` like the first, in place. Returns their sums after that."""
-    incoming, following = network.unpack(theta)[activity.layer : activity.layer + 2]
+    incoming, outgoing = activity.layer.incoming[units], activity.layer.outgoing[units]
     symmetry, scales = activity.symmetry, activity.scales[units]
     ratios = scales / np.sqrt(np.mean(scales**2))
-    signs = np.array([activity.sign(units[0], unit) for unit in units])
-    flips = signs
+    flips = signs = activity.signs(units)
     if symmetry.parity > 0:
         flips = np.where(activity.sums[units] @ activity.sums[units[0]] < 0, -1, 1)
     factors = (flips / ratios ** (1 / (symmetry.degree or 1)))[:, None]
-    columns = activity.next_bias + np.array(units)
-    if activity.next_bias:
-        following[:, 0] += following[:, columns] @ (symmetry.center * (1 - signs))
-    following[:, columns] *= signs * ratios
-    incoming[units] *= factors
+    if activity.following_bias is not None:
+        np.add.at(theta, activity.following_bias, (symmetry.center * (1 - signs)) @ theta[outgoing])
+    theta[outgoing] *= (signs * ratios)[:, None]
+    theta[incoming] *= factors
     return activity.sums[units] * factors
-
-
-def _merge(network: Network, theta: Array, activity: Activity, units: list[int], narrow_unit: int) -> Group:
-    """Give `units` the same weights, in place, so that the network computes the same to first order."""
-    sums = _align(network, theta, activity, units)
-    incoming, following = network.unpack(theta)[activity.layer : activity.layer + 2]
-    columns = activity.next_bias + np.array(units)
-    outgoing = following[:, columns]
-    total, size = outgoing.sum(axis=1), np.linalg.norm(outgoing)
-    shares, askew = None, 1.0
-    if np.linalg.norm(total) > _CANCELLED * size:
-        shares = total @ outgoing / (total @ total)
-        askew = float(np.linalg.norm(outgoing - np.outer(total, shares)) / size)
-    strongest = activity.contributions[units].argmax()
-    gap = np.linalg.norm(sums - sums[strongest], axis=1).max() / np.linalg.norm(sums[strongest])
-    averaged = shares is not None and gap * np.abs(shares).max() < _SAME_SUMS
-    incoming[units] = shares @ incoming[units] if averaged else incoming[units[strongest]]
-    following[:, columns] = total[:, None] / len(units)
-    distance = float(activity.distances(np.array([units[strongest]]), np.array(units)).max())
-    reflected = any(activity.sign(units[0], unit) < 0 for unit in units)
-    isometric = not (activity.symmetry.degree or (reflected and activity.symmetry.center))
-    alike = bool(gap < _SAME_SUMS)
-    return Group(activity.layer, tuple(units), narrow_unit, shares, askew, distance, isometric, alike)
-
-
-def _embedding(narrow: Network, sources: list[Array], shares: list[Array]) -> tuple[Array, Array, Array]:
-    """For each wide parameter: the narrow one, its factor, and whether it leads into a removed unit."""
-    index, factor, absent = [], [], []
-    for layer, positions in enumerate(narrow.unpack(np.arange(narrow.size))):
-        bias, present = int(narrow.biases[layer]), shares[layer + 1] > 0
-        index.append(positions[np.ix_(sources[layer + 1], np.r_[np.arange(bias), bias + sources[layer]])])
-        factor.append(np.outer(present, np.r_[np.ones(bias), shares[layer]]))
-        absent.append(np.broadcast_to(~present[:, None], factor[-1].shape))
-    return narrow.pack(index), narrow.pack(factor), narrow.pack(absent)

@@ -1,188 +1,154 @@
-"""`diagnose`: find suspect units, see whether a smaller network does as well, and name the state."""
+"""`diagnose`: look for the usual causes, examine the units, and name the status."""
 
 import dataclasses
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from symplateau import validation
+from symplateau import validation as checks
 from symplateau.curvature.operators import generator
-from symplateau.diagnosis.activity import Suspect, Tolerance, measure_activity
-from symplateau.diagnosis.collapse import Collapse
-from symplateau.diagnosis.findings import Finding, Kind
-from symplateau.diagnosis.levels import Levels
-from symplateau.diagnosis.metering import Meter, Metered
-from symplateau.diagnosis.moves import Escape
-from symplateau.diagnosis.polish import Polished, descend_further, polish
-from symplateau.diagnosis.report import Report, Status
-from symplateau.diagnosis.route import Route
-from symplateau.diagnosis.verdicts import judge
-from symplateau.model import Problem
-from symplateau.plateau.verdict import Verdict
+from symplateau.diagnosis import status
+from symplateau.diagnosis.activity import TIGHT
+from symplateau.diagnosis.case import Case, data_loss
+from symplateau.diagnosis.causes import Cause, CauseKind, causes_of_overflow, find_causes
+from symplateau.diagnosis.deferred import Deferred
+from symplateau.diagnosis.findings import NOTES, Finding, Kind
+from symplateau.diagnosis.levels import Levels, measure_levels
+from symplateau.diagnosis.reading import Reading, best_reading, measure_activities
+from symplateau.diagnosis.report import Report
+from symplateau.diagnosis.status import Conclusion, Evidence, conclude
+from symplateau.errors import InputError, NonFiniteError
+from symplateau.model.protocols import Objective
+from symplateau.model.training import Training, training_of
+from symplateau.optimize import Metered
 from symplateau.validation import Array
 
-MAX_WIDTH = 50_000
-# Units within a loose tolerance count only if they explain a stall; within a tight one, always.
-_LOOSE = (Tolerance(0.15, 0.02), Tolerance(0.04, 3e-3))
-_TIGHT = (Tolerance(0.01, 5e-4), Tolerance(1e-5, 1e-7), Tolerance(-1, -1))
-_AS_GOOD = 0.01  # of the loss above its floor: what the smaller network may lose
-_CLEAR_SADDLE = 1e-3  # likewise: the gain along negative curvature
-_WORTH_TRAINING = 0.01  # likewise: the gain of a descent that goes a long way
-_FITTED, _EXACT = 1e-5, 1e-12  # of the loss of the best constant output
-
-_NOTES = {
-    Kind.SILENT: "The unit adds next to nothing to the next layer.",
-    Kind.SATURATED: "The activation is flat on nearly all the data, so the incoming weights barely learn. "
-    "Unscaled inputs and large steps are common causes.",
-    Kind.DEAD: "The activation is flat on all the data, so the incoming weights cannot learn.",
-    Kind.CHANNEL: "The units nearly agree, and their large outgoing weights cancel. That is the shape of a "
-    "channel to infinity, along which these grow while the loss barely falls. A weight penalty closes it.",
-}
+MAX_WIDTH = 50_000  # units in a layer
 
 
 @np.errstate(all="ignore")
-def diagnose(problem: Problem, theta: Any, *, seed: int = 0) -> Report:
-    """Say why the loss has stopped falling at θ, and find a move that lowers it.
+def diagnose(problem: Objective, theta: Any, validation: Any = None, *, seed: int = 0) -> Report:
+    """Say why the loss has stopped falling at θ, whether waiting will help, and what to do.
 
-    θ need only be near a critical point, as training leaves it. The report has a `status`, `findings`
-    and `escape()`. `seed` fixes the random projections of the data and the trials for a spare unit.
+    Parameters
+    ----------
+    problem : Problem, or any other objective
+        Such as one from `from_torch`, `from_sklearn` or `from_jax`.
+    theta : array_like, (size,)
+        As training left it. It may hold NaN.
+    validation : (X, y), Data, DataLoader or objective, optional
+        Samples that training did not see, in the form that the importer took. Descents are stopped and
+        escapes are judged by them. By default a quarter of the samples does that, if there are 100.
+    seed : int
+        For the random projections, the choice of those samples, and the trials of new weights.
+
+    Returns
+    -------
+    Report
+
+    References
+    ----------
+    D. Tsutsui, Neural Computation 32 (2020) 683-710, for merged units.
     """
-    network = validation.instance(problem, Problem, "problem").network
-    theta, rng = validation.vector(theta, problem.size, "theta").copy(), generator(seed)
-    widest = max(network.sizes[1:-1], default=0)
-    validation.within_limit(widest, MAX_WIDTH, "units in a layer", "Every pair of them is compared.")
-    wide = Metered(problem, Meter(), network, problem.penalty)
-    examine = functools.partial(_examine, wide, Levels.at(wide, theta), rng, {})
+    if not isinstance(problem, Objective):
+        raise InputError(f"`problem` must be a Problem or an imported model, not a {type(problem).__name__}.")
+    widest = max((len(layer.outgoing) for layer in problem.layers), default=0)
+    checks.within_limit(widest, MAX_WIDTH, "units in a layer", "Every pair of them is compared.")
+    training, whole, rng = training_of(problem), Metered(problem), generator(seed)
+    unseen = _validation(problem, training, validation)
+    try:
+        theta = checks.vector(theta, problem.size, "theta").copy()
+        case = _case(whole, training, theta, rng)
+    except NonFiniteError:
+        if np.shape(theta) != (problem.size,):
+            raise
+        return _report_of_overflow(whole, training, np.asarray(theta, float), rng)
 
-    here = examine(theta)
-    if here.clear_status is None and not wide.has_spent(stages=2):
+    case.validation = unseen
+    causes = find_causes(case)
+    if any(cause.blocks for cause in causes):
+        suspects = [s for activity in measure_activities(case, theta) for s in activity.suspects(TIGHT)]
+        findings = [Finding(s.kind, s.layer, s.units, NOTES[s.kind]) for s in suspects if not s.faint]
+        return _report(case, conclude(Evidence(case.levels, blocked=True)), causes, findings)
+
+    dead_layer = any(cause.kind == CauseKind.DEAD for cause in causes)
+    reading, conclusion, findings = _examine(case, dead_layer)
+
+    report = _report(case, conclusion, causes, findings)
+    move = Deferred(lambda: reading.escape(conclusion.status))
+    descent = {"descent_gain": reading.polished.descent.gain, "losses": reading.polished.losses}
+    return dataclasses.replace(report, **descent, _move=move)  # type: ignore[arg-type]
+
+
+def _case(whole: Metered, training: Training | None, theta: Array, rng: np.random.Generator) -> Case:
+    outputs = training.outputs(theta) if training else None
+    return Case(whole, training, theta, measure_levels(whole, training, theta, outputs), rng, outputs)
+
+
+def _examine(case: Case, dead_layer: bool) -> tuple[Reading, Conclusion, list[Finding]]:
+    """Add the costlier measurements one by one, as long as the status depends on them."""
+    reading = best_reading(case, case.theta)
+    evidence = reading.evidence
+    if not evidence.frees_units:
+        evidence = dataclasses.replace(evidence, minimum=reading.is_minimum())
+    is_open = evidence.is_near_critical and conclude(evidence) in (status.UNDETERMINED, status.UNCONVERGED)
+    if is_open and not (evidence.saturated or evidence.minimum) and case.affords(case.cost, stages=2):
         # The units may be only on their way to merge, to fall silent, or into a channel.
-        ahead = examine(here.collapse.widen(here.polished.theta))
-        in_channel = any(suspect.kind == Kind.CHANNEL for suspect in ahead.suspects)
-        if ahead.clear_status == Status.STALLED and (ahead.frees_units or in_channel):
-            return ahead.report(is_ahead=True)
-    return here.report(is_ahead=False)
-
-
-def _examine(
-    wide: Metered, levels: Levels, rng: np.random.Generator, known: dict[Any, "_Examination"], theta: Array
-) -> "_Examination":
-    """The loosest reading of θ that holds up."""
-    activities = measure_activity(wide, theta, rng)
-    for tolerance in (*_LOOSE, *_TIGHT):
-        if tolerance in _LOOSE and known and wide.has_spent(stages=1):
-            continue
-        suspects = tuple(suspect for activity in activities for suspect in activity.suspects(tolerance))
-        if suspects not in known:
-            known[suspects] = _Examination(Collapse(wide, theta, activities, suspects), suspects, levels, rng)
-        if known[suspects].as_good and (tolerance in _TIGHT or known[suspects].frees_units):
-            break
-    return known[suspects]
-
-
-class _Examination:
-    """What follows if `suspects` are what they seem."""
-
-    def __init__(
-        self, collapse: Collapse, suspects: tuple[Suspect, ...], levels: Levels, rng: np.random.Generator
-    ) -> None:
-        self.collapse, self.wide, self.suspects = collapse, collapse.wide, suspects
-        self.levels, self.rng = levels, rng
-        self.shrunk = collapse.narrow.size < self.wide.size
-        self.polished = polish(collapse.narrow, collapse.start, levels, patient=self.shrunk)
-        self.as_good = self.polished.loss <= levels.loss + _AS_GOOD * levels.excess + levels.noise
-        self.exact = self.polished.loss - levels.floor <= _EXACT * levels.span
-
-    @functools.cached_property
-    def lowest(self) -> Polished:
-        """Where the moves start: the critical point, or else the end of a longer descent."""
-        if self.polished.near:
-            return self.polished
-        return descend_further(self.collapse.narrow, self.polished.theta, self.levels)
-
-    @functools.cached_property
-    def route(self) -> Route:
-        route = Route(self.collapse, self.lowest.theta, self.levels)
-        if not self.exact and math.isfinite(route.loss):
-            route.use_spare_units(self.rng)
-        return route
-
-    @property
-    def frees_units(self) -> bool:
-        """Whether a move of the spare units gets below θ, and gains more than further descent would."""
-        if not (self.shrunk and self.polished.near):
-            return False
-        return self.route.descends and self.route.gain > self.polished.late_gain
-
-    @functools.cached_property
-    def findings(self) -> list[Finding]:
-        findings, allowed = [], max(2, self.wide.budget // 6)
-        for suspect in self.suspects:
-            if suspect.kind == Kind.MERGED:
-                group = self.collapse.groups[suspect]
-                findings.append(judge(self.collapse, self.polished, group, self.exact, allowed > 0))
-                allowed -= 1
-            elif suspect.idle or self._may_run_off(suspect):
-                findings.append(Finding(suspect.kind, suspect.layer, suspect.units, _NOTES[suspect.kind]))
-        return findings
-
-    def _may_run_off(self, suspect: Suspect) -> bool:
-        """Whether large weights may be on their way to infinity; at a proven minimum they are not."""
-        return self.polished.minimum is None and (self.polished.near or not suspect.faint)
-
-    @functools.cached_property
-    def clear_status(self) -> Status | None:
-        """The status, unless it takes the Hessian's lowest eigenvalue to tell."""
-        polished, levels = self.polished, self.levels
-        if polished.minimum and not self.shrunk:
-            return Status.MINIMUM
-        if levels.excess - levels.penalty <= _FITTED * levels.span:
-            return Status.FITTED
-        if not polished.near or self.exact:
-            return Status.UNCONVERGED
-        if self.frees_units:
-            return Status.STALLED
-        if polished.minimum and all(finding.verdict == Verdict.MINIMUM for finding in self.findings):
-            return Status.MINIMUM
-        may_be_held = self.shrunk and self.wide.penalty.any()  # a penalty can make such a point nondegenerate
-        if may_be_held and polish(self.wide, self.route.theta, levels, patient=False).minimum:
-            return Status.MINIMUM
-        kinds = {finding.kind for finding in self.findings}
-        if Kind.CHANNEL in kinds:
-            return Status.STALLED
-        if Kind.SATURATED in kinds:  # common in healthy networks too, while their descent goes on
-            return Status.UNDETERMINED if polished.late_gain else Status.STALLED
-        return None
-
-    def _status_by_curvature(self) -> Status:
-        self.route.follow_curvature()
-        clear = self.route.gain > max(_CLEAR_SADDLE * self.levels.excess, self.polished.late_gain)
-        return Status.SADDLE if clear and self.route.descends else Status.UNDETERMINED
-
-    def report(self, is_ahead: bool) -> Report:
-        findings, status = self.findings, self.clear_status or self._status_by_curvature()
-        if is_ahead:
+        ahead = best_reading(case, reading.collapse.expand(reading.polished.theta))
+        if ahead.evidence.frees_units or (ahead.near and ahead.evidence.channel):
             findings = [
-                dataclasses.replace(found, note=f"Seen after a short descent. {found.note}", _timer=None)
-                for found in findings
+                dataclasses.replace(found, note=f"Seen after a short descent. {found.note}", _time=None)
+                for found in ahead.findings
             ]
+            return ahead, conclude(ahead.evidence), findings
+    if is_open and not evidence.minimum and case.whole.smooth and len(case.whole.free):
+        reading.route.follow_curvature()
+        evidence = dataclasses.replace(evidence, curvature_gain=reading.route.gain)
+    return reading, conclude(dataclasses.replace(evidence, dead_layer=dead_layer)), reading.findings
 
-        gain = max(self.levels.loss - self.polished.loss, 0.0)
-        # Where noise makes up most of the loss, a small share of it can be most of what is left to learn.
-        is_on_its_way = self.polished.far and gain > _WORTH_TRAINING * self.levels.excess
-        if status in (Status.MINIMUM, Status.UNDETERMINED) and is_on_its_way:
-            status = Status.UNCONVERGED
-        plan = functools.partial(self._plan, status)
-        return Report(status, findings, self.levels.loss, gain, self.wide.meter.cost, self.wide.smooth, plan)
 
-    @np.errstate(all="ignore")
-    def _plan(self, status: Status) -> Escape | None:
-        route, at_rest = self.route, self.lowest.near or not self.lowest.late_gain
-        has_no_move = status in (Status.STALLED, Status.UNCONVERGED) and not route.steps
-        if at_rest and (has_no_move or status == Status.UNDETERMINED) and not self.wide.has_spent(stages=3):
-            route.replace_a_unit(self.rng)
-        # Settling into a critical point is no escape from it.
-        settles = status not in (Status.UNCONVERGED, Status.FITTED) and not route.steps
-        return route.escape() if route.descends and not settles else None
+def _validation(problem: Objective, training: Training | None, given: Any) -> Objective | None:
+    if isinstance(given, Objective) and given.size != problem.size:
+        raise InputError(f"`validation` has {given.size} parameters, but `problem` has {problem.size}.")
+    if given is None or isinstance(given, Objective):
+        return given
+    if training is None:
+        raise InputError("This objective has no samples, so `validation` must be an objective of its own.")
+    if isinstance(given, np.ndarray) or (isinstance(given, tuple | list) and len(given) != 2):
+        raise InputError("`validation` must be a pair (X, y), a Data or a DataLoader.")
+    return training.on(*(given if isinstance(given, tuple | list) else [given])).objective
+
+
+def _report_of_overflow(
+    whole: Metered, training: Training | None, theta: Array, rng: np.random.Generator
+) -> Report:
+    """Nothing can be measured at such a θ, so the causes are sought from a fresh start."""
+    start = np.where(whole.frozen, theta, training.initial()) if training else np.zeros(whole.size)
+    case = (
+        _case(whole, training, start, rng) if training else Case(whole, None, start, Levels(0, 0, 0, 0), rng)
+    )
+    case.levels = dataclasses.replace(case.levels, loss=math.inf, classifies_well=False)
+    report = _report(case, status.BLOCKED, causes_of_overflow(case, theta), [])
+    return dataclasses.replace(report, loss=math.nan)
+
+
+def _report(case: Case, conclusion: Conclusion, causes: list[Cause], findings: list[Finding]) -> Report:
+    whole, levels, training = case.whole, case.levels, case.training
+    unexamined = training.unexamined if training else ()
+    if not whole.layers and not training:
+        unexamined = ("The objective shows no units, outputs or samples, so only its slopes were examined.",)
+    holdout = case.validation and case.holdout
+    return Report(
+        *conclusion,
+        causes=causes,
+        findings=sorted(findings, key=lambda found: found.kind not in (Kind.MERGED, Kind.CHANNEL)),
+        loss=levels.loss,
+        floor=levels.floor if levels.floor_is_known else None,
+        constant_loss=levels.constant,
+        validation_loss=data_loss(holdout.unseen, case.theta) if holdout else None,
+        layers=tuple((layer.name, len(layer.outgoing)) for layer in whole.layers),
+        unexamined=tuple(unexamined),
+        smooth=whole.smooth,
+        cost=case.cost,
+    )

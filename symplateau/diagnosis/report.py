@@ -1,43 +1,23 @@
 """The result of a diagnosis, for a terminal, a notebook and a program."""
 
-import enum
-import functools
+import collections
+import dataclasses
 import html
 import textwrap
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from symplateau.diagnosis.findings import Finding
-from symplateau.diagnosis.moves import Escape
+from symplateau.diagnosis.causes import Cause
+from symplateau.diagnosis.deferred import Deferred
+from symplateau.diagnosis.findings import NOTES, Finding, Kind
+from symplateau.diagnosis.route import Escape
+from symplateau.diagnosis.status import Status
 from symplateau.errors import AssumptionError
 from symplateau.validation import Array
 
-_SHOWN = 12  # findings
+_SHOWN = 12  # entries of any list in the text
 _WIDTH = 100
-
-
-class Status(enum.StrEnum):
-    STALLED = "stalled"
-    SADDLE = "saddle"
-    UNCONVERGED = "unconverged"
-    MINIMUM = "minimum"
-    FITTED = "fitted"
-    UNDETERMINED = "undetermined"
-
-
-_SUMMARIES = {
-    Status.STALLED: "The network is stalled: descent has little left to gain, and some units are wasted.",
-    Status.SADDLE: "The network is near a saddle: the loss curves down in some direction.",
-    Status.UNCONVERGED: "Training has not converged: plain descent still lowers the loss. Keep going.",
-    Status.MINIMUM: "The network is at or near a proper local minimum. To do better, restart or add units.",
-    Status.FITTED: "The network fits the data: their loss is as good as at its global minimum.",
-    Status.UNDETERMINED: "Cannot tell: a short descent gains little, but no minimum could be proved.",
-}
-_KINK = (
-    "The network has a kink, as ReLU does, and so no second derivative: parallel and dead units and matrix "
-    "(2.2) are found, but not H, a time to escape, or the proof of a minimum."
-)
 
 
 class NoEscapeError(AssumptionError):
@@ -46,71 +26,155 @@ class NoEscapeError(AssumptionError):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
-    """`loss` is that at θ, and `descent_gain` what a short descent took off it.
+    """What `diagnose` found. `print` explains it in words, and it pickles.
 
-    `cost` counts the diagnosis in gradient evaluations. `smooth` is False for a network with a kink.
+    Attributes
+    ----------
+    status : {"blocked", "stalled", "saddle", "unconverged", "minimum", "fitted", "undetermined"}
+    summary : str
+        The status in a sentence.
+    causes : list of Cause
+        The usual causes that a measurement confirmed, the most basic first. Healthy training has none.
+    findings : list of Finding
+        Merged and wasted units.
+    loss : float
+        At θ, with its penalty; NaN if it overflows.
+    floor, constant_loss : float or None
+        The least loss of any outputs, and of outputs that ignore the input; None if not known.
+    validation_loss : float or None
+        Without the penalty.
+    layers : tuple of (str, int)
+        The name and the width of each layer of units that was examined.
+    unexamined : tuple of str
+        The parts of the model whose units were not.
+    smooth : bool
+        False for a loss with a kink.
+    cost : float
+        Of the diagnosis, in gradient evaluations.
+    descent_gain : float
+        What a short descent took off the loss.
+    losses : tuple of float
+        The loss at each step of that descent. A blocked model may have had none.
     """
 
     status: Status
+    summary: str
+    causes: list[Cause]
     findings: list[Finding]
     loss: float
-    descent_gain: float
-    cost: float
+    floor: float | None
+    constant_loss: float | None
+    validation_loss: float | None
+    layers: tuple[tuple[str, int], ...]
+    unexamined: tuple[str, ...]
     smooth: bool
-    _plan: Callable[[], Escape | None]
+    cost: float
+    descent_gain: float = 0.0
+    losses: tuple[float, ...] = ()
+    _move: Deferred[Escape | None] | None = None
 
-    @functools.cached_property
+    @property
     def move(self) -> Escape | None:
         """What `escape` does, with its predicted and measured gain; None if there is no move."""
-        return self._plan()
+        return None if self._move is None else self._move()
 
     def escape(self) -> Array:
-        """A θ of the same network with a lower loss. Raises NoEscapeError if there is no such move."""
+        """A θ of the same model with a lower loss, from which training can go on.
+
+        Returns
+        -------
+        ndarray, (size,)
+
+        Raises
+        ------
+        NoEscapeError
+            If there is no such move, or if it would harm the user's training.
+        """
         if self.move is None:
-            raise NoEscapeError(f"There is no move that does better than descent. {_SUMMARIES[self.status]}")
+            advice = " ".join([self.summary, *(cause.remedy for cause in self.causes[:1])])
+            raise NoEscapeError(f"There is no move that does better than descent. {advice}")
         return self.move.theta.copy()
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain numbers, strings and lists."""
+        """The report as plain numbers, strings and lists.
+
+        Returns
+        -------
+        dict
+        """
         move = self.move and vars(self.move) | {
             "theta": self.move.theta.tolist(),
             "moves": [*self.move.moves],
         }
-        return {
+        return {name: value for name, value in vars(self).items() if name != "_move"} | {
             "status": str(self.status),
-            "summary": _SUMMARIES[self.status],
-            **{name: getattr(self, name) for name in ("loss", "descent_gain", "cost", "smooth")},
+            "causes": [dataclasses.asdict(cause) | {"kind": str(cause.kind)} for cause in self.causes],
             "findings": [finding.to_dict() for finding in self.findings],
+            "layers": [[*layer] for layer in self.layers],
+            "unexamined": [*self.unexamined],
+            "losses": [*self.losses],
             "move": move,
         }
 
     def __repr__(self) -> str:
         blocks = [textwrap.fill(text, _WIDTH) for text in self._opening()]
-        for finding in self.findings[:_SHOWN]:
-            kind, layer, units, lam, verdict = _cells(finding)
-            details = f", λ = {lam}" * bool(lam) + f": {verdict}" * bool(verdict)
-            blocks.append(f"- {kind}, layer {layer}, unit{'s' * (len(finding.units) > 1)} {units}{details}")
-            blocks.append(textwrap.indent(textwrap.fill(finding.explanation(), _WIDTH - 2), "  "))
+        for title, reason in self._rows():
+            blocks.append(textwrap.fill(f"- {title}", _WIDTH, subsequent_indent="  "))
+            blocks.append(textwrap.indent(textwrap.fill(reason, _WIDTH - 2), "  "))
         return "\n".join(blocks + [textwrap.fill(text, _WIDTH) for text in self._closing()])
 
     def _repr_html_(self) -> str:
-        def tagged(tag: str, texts: Any) -> str:
+        def tagged(tag: str, texts: Iterable[str]) -> str:
             return "".join(f'<{tag} style="text-align: left">{html.escape(text)}</{tag}>' for text in texts)
 
-        rows = [tagged("td", (*_cells(finding), finding.explanation())) for finding in self.findings[:_SHOWN]]
-        titles = tagged("th", ("Kind", "Layer", "Units", "λ", "Verdict", "Why"))
-        table = "<table>" + "".join(f"<tr>{row}</tr>" for row in (titles, *rows)) + "</table>" if rows else ""
+        rows = "".join(f"<tr>{tagged('td', row)}</tr>" for row in self._rows())
+        table = f"<table>{rows}</table>" * bool(rows)
         return f"<div>{tagged('p', self._opening())}{table}{tagged('p', self._closing())}</div>"
 
     def _opening(self) -> list[str]:
-        numbers = f"Loss {self.loss:.6g}; a short descent lowers it by {self.descent_gain:.2g}."
-        return [_SUMMARIES[self.status], numbers] + [_KINK] * (not self.smooth)
+        lines = [f"Cause ({cause.kind}): {cause.evidence} {cause.remedy}" for cause in self.causes]
+        beside = {
+            "its floor": self.floor,
+            "a constant's": self.constant_loss,
+            "validation": self.validation_loss,
+        }
+        levels = ", ".join(f"{name} {round(x, 12) + 0:.3g}" for name, x in beside.items() if x is not None)
+        gain = f"; a short descent lowers it by {self.descent_gain:.2g}" * bool(self.losses)
+        return [*lines, self.summary, f"Loss {self.loss:.6g}{f' ({levels})' * bool(levels)}{gain}."]
+
+    def _rows(self) -> list[tuple[str, str]]:
+        """A title and a reason for each group of merged units, and for each kind of waste in a layer."""
+        groups = [found for found in self.findings if len(found.units) > 1]
+        rows = []
+        for found in groups[:_SHOWN]:
+            title = f"{found.kind}, {self.layers[found.layer][0]}, units {_listed(found.units)}"
+            lam = "" if found.lam is None else f", λ = {found.lam:.3g}"
+            rows.append(
+                (title + lam + f": {found.verdict}" * (found.kind == Kind.MERGED), found.explanation())
+            )
+        if len(groups) > _SHOWN:
+            rows.append((f"and {len(groups) - _SHOWN} more groups", "They are in `findings`."))
+        counts = collections.Counter((f.kind, f.layer) for f in self.findings if len(f.units) == 1)
+        for kind in Kind:
+            parts = [
+                f"{name}: {counts[kind, index]} of {width} {kind}"
+                for index, (name, width) in enumerate(self.layers)
+                if counts[kind, index]
+            ]
+            rows += [(_listed(parts, "; "), NOTES[kind])] * bool(parts)
+        return rows
 
     def _closing(self) -> list[str]:
-        hidden, move = len(self.findings) - _SHOWN, self.move
-        lines = [f"And {hidden} more in `findings`."] * (hidden > 0)
+        lines = [f"Not examined: {_listed(self.unexamined, '; ')}"] * bool(self.unexamined)
+        if not self.smooth and any(found.kind == Kind.MERGED for found in self.findings):
+            lines.append(
+                "A kink, such as ReLU's, has no second derivative, so there is no H or time to escape."
+            )
+        if self._move is None or self.status == Status.FITTED:
+            return lines
+        move = self.move
         if move is None:
-            return [*lines, "There is no move that does better than that descent."]
+            return [*lines, "There is no move that does better than plain training."]
         if not move.moves:
             return [*lines, f"escape() only descends, to a loss of {move.loss:.6g}."]
         more = f", the first of {len(move.moves)} moves" * (len(move.moves) > 1)
@@ -120,8 +184,6 @@ class Report:
         return [*lines, f"escape() will {move.moves[0]}{more}: {gain}, to a loss of {move.loss:.6g}."]
 
 
-def _cells(finding: Finding) -> tuple[str, str, str, str, str]:
-    units = ", ".join(map(str, finding.units[:_SHOWN])) + ", ..." * (len(finding.units) > _SHOWN)
-    lam = "" if finding.lam is None else f"{finding.lam:.3g}"
-    verdict = str(finding.verdict) if finding.kind == "merged" else ""
-    return str(finding.kind), str(finding.layer), units, lam, verdict
+def _listed(items: Any, separator: str = ", ") -> str:
+    more = [f"and {len(items) - _SHOWN} more"] * (len(items) > _SHOWN)
+    return separator.join([*map(str, items[:_SHOWN]), *more])

@@ -1,106 +1,189 @@
-"""Put every spare unit to work, one move after another."""
+"""Put the spare units to work, one move after another, and check that the result helps the user."""
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from symplateau.diagnosis import moves
+from symplateau.diagnosis import moves, regression
+from symplateau.diagnosis.case import Case, data_loss
 from symplateau.diagnosis.collapse import Collapse
-from symplateau.diagnosis.levels import Levels
-from symplateau.diagnosis.polish import descend_further, has_cleared
+from symplateau.diagnosis.descents import descend_further
+from symplateau.diagnosis.levels import LARGE, SMALL
 from symplateau.diagnosis.verdicts import MAX_FAN_IN
-from symplateau.errors import NonFiniteError
+from symplateau.errors import LimitError, NonFiniteError
 from symplateau.validation import Array
 
-_WORTHWHILE = 1e-9  # of the loss above its floor
-_ELSEWHERE = 0.05  # likewise: a replacement that gains less may only have found the same plateau again
-_TRIES = 4
-_OVERFLOW = NonFiniteError, np.linalg.LinAlgError  # moments overflow before the loss does
+_TRIES = 4  # of new weights that fail, after which more are not worth their cost
+TRIAL_STEPS = 100  # of the user's optimizer: ten times the memory of the usual momentum
+_OVERFLOW = NonFiniteError, LimitError, np.linalg.LinAlgError  # moments overflow before the loss does
+
+
+@dataclass(frozen=True, eq=False)
+class Escape:
+    """A point of lower loss, and the way to it.
+
+    Attributes
+    ----------
+    theta : ndarray
+    loss : float
+    moves : tuple of str
+        In words; empty if it only descends.
+    predicted_gain, measured_gain : float
+        Of the moves. The prediction is None if a unit in use was replaced.
+    polish_gain : float
+        Of the descent before them.
+    cost : float
+        In gradient evaluations, with those of the diagnosis.
+    """
+
+    theta: Array = field(repr=False)
+    loss: float
+    moves: tuple[str, ...]
+    predicted_gain: float | None
+    measured_gain: float
+    polish_gain: float
+    cost: float
 
 
 class Route:
-    """The steps from the polished point, each of which lowers the measured loss."""
+    """Steps from the end of a descent, each of which lowers the measured loss."""
 
-    def __init__(self, collapse: Collapse, narrow_theta: Array, levels: Levels) -> None:
-        self.collapse, self.problem, self.levels = collapse, collapse.wide, levels
-        self.theta = collapse.widen(narrow_theta)
-        self.loss = self.base = self.problem.trial_loss(self.theta)
-        self.noise = levels.noise + _WORTHWHILE * levels.excess
-        self.steps: list[moves.Step] = []
-
-    @property
-    def gain(self) -> float:
-        return self.base - self.loss
+    def __init__(self, case: Case, theta: Array) -> None:
+        self.case, self.theta = case, theta
+        self.loss = self.base = case.whole.trial_loss(theta)
+        self.steps: list[tuple[str, float | None]] = []
 
     @property
     def descends(self) -> bool:
         """Whether it ends below the user's own point."""
-        return self.loss < self.levels.loss - self.noise
+        return self.loss < self.case.levels.loss - self.case.levels.noise
 
-    def use_spare_units(self, rng: np.random.Generator) -> None:
-        problem = self.problem
-        limit = problem.meter.cost + problem.budget / 2
-        pairs = [
-            (group.layer, pair)
-            for group in self.collapse.groups.values()
-            for pair in zip(group.units[::2], group.units[1::2], strict=False)
-        ]
-        for layer, pair in pairs:
-            small = problem.network.shapes[layer][1] <= MAX_FAN_IN
-            if problem.meter.cost < limit and not (
-                small and self._take(moves.splits(problem, self.theta, layer, pair))
-            ):
-                self._take(moves.revivals(problem, self.theta, layer, pair[1], pair[0], rng))
-        for suspect in self.collapse.removed:
-            if problem.meter.cost < limit:
-                self._take(moves.revivals(problem, self.theta, suspect.layer, suspect.units[0], None, rng))
+    @property
+    def gain(self) -> float:
+        return self.base - self.loss if self.descends else 0.0
+
+    def use_spare_units(self, collapse: Collapse) -> None:
+        case = self.case
+        limit = case.cost + case.budget / 2
+        for group in collapse.groups:
+            small = case.whole.layers[group.layer].incoming.shape[1] <= MAX_FAN_IN
+            for pair in zip(group.units[::2], group.units[1::2], strict=False):
+                if case.cost < limit:
+                    split = self._best(moves.splits(case, self.theta, group.layer, pair) if small else ())
+                    steps = [split]
+                    if split is None or self.is_negligible(self.loss - split.loss):
+                        steps += [self._revival(group.layer, pair[1], twin=pair[0])]
+                    self._add(min(filter(None, steps), key=lambda step: step.loss, default=None))
+        failures = 0
+        for idle in collapse.removed:
+            if case.cost < limit and failures < _TRIES:
+                step = self._revival(idle.layer, idle.units[0], twin=None)
+                failures += step is None
+                self._add(step)
+
+    def is_negligible(self, gain: float) -> bool:
+        """Whether training would take too long to get away from a move that gained only this."""
+        return gain < SMALL**2 * self.case.levels.excess
+
+    def _revival(self, layer: int, unit: int, twin: int | None) -> moves.Step | None:
+        """The best of many random units fits some noise. Past the first, it must help unseen samples too."""
+        step = self._best(moves.revivals(self.case, self.theta, self.loss, layer, unit, twin))
+        if step is None or not self.steps:
+            return step
+        return step if _unseen_gain(self.case, self.theta, step.theta) > (self.loss - step.loss) / 2 else None
 
     def follow_curvature(self) -> None:
-        if self.problem.smooth:
-            self._take(moves.downward_curves(self.problem, self.theta))
+        self._add(self._best(moves.downward_curves(self.case, self.theta)))
 
-    def replace_a_unit(self, rng: np.random.Generator) -> None:
-        """Give a unit that is in use new weights. That raises the loss, so a descent has to follow."""
-        problem, levels = self.problem, self.levels
-        if has_cleared(self.loss, levels):
+    def replace_a_unit(self, share: float) -> None:
+        """Give a unit in use new weights, and descend. It counts if it gains `share` of what is left."""
+        case, whole, left = self.case, self.case.whole, self.loss - self.case.levels.floor
+        if left <= SMALL * case.levels.excess:
             return
-        limit = problem.meter.cost + problem.budget
-        enough = self.loss - _ELSEWHERE * (self.loss - levels.floor) - self.noise
+        limit, enough = case.cost + case.budget, self.loss - share * left - case.levels.noise
         with contextlib.suppress(*_OVERFLOW):
-            choices = itertools.cycle(moves.removals(problem, self.theta))
-            for layer, unit, without in itertools.islice(choices, _TRIES):
-                paths = moves.revivals(problem, without, layer, unit, None, rng)
-                step = moves.best_step(problem, without, problem.trial_loss(without), paths, self.noise)
-                end = step and descend_further(problem, step.theta, levels)
-                if end and end.loss < enough:
-                    name = f"replace unit {unit} of layer {layer} by one that fits the residual, and descend"
-                    self._add(moves.Step(name, end.theta, end.loss, None))
-                if self.loss < enough or problem.meter.cost > limit:
-                    return
+            choices = [
+                (index, removal)
+                for index, layer in enumerate(whole.layers)
+                if len(layer.outgoing) <= regression.MAX_REGRESSORS
+                for removal in regression.removals(layer, self.theta, whole.frozen)
+            ]
+            case.charge(len(whole.layers))
+            choices.sort(key=lambda choice: choice[1].missed)
+            for index, removal in itertools.islice(itertools.cycle(choices), _TRIES):
+                without = self.theta.copy()
+                np.add.at(without, removal.indices, removal.change)
+                loss = whole.trial_loss(without)
+                paths = moves.revivals(case, without, loss, index, removal.unit, None)
+                if step := moves.best_step(case, without, loss, paths):
+                    end = descend_further(case, whole, case.holdout, step.theta).theta
+                    if (loss := whole.trial_loss(end)) < enough and _unseen_gain(
+                        case, self.theta, end
+                    ) > share * left:
+                        who = f"unit {removal.unit} of {whole.layers[index].name}"
+                        name = f"replace {who} by one that fits the residual, and descend"
+                        return self._add(moves.Step(name, end, loss, None))
+                if case.cost > limit:
+                    break
 
-    def _add(self, step: moves.Step) -> None:
-        self.theta, self.loss = step.theta, step.loss
-        self.steps.append(step)
-
-    def _take(self, paths: Iterable[moves.Path]) -> bool:
-        try:
-            step = moves.best_step(self.problem, self.theta, self.loss, paths, self.noise)
-        except _OVERFLOW:
-            return False
+    def _add(self, step: moves.Step | None) -> None:
         if step is not None:
-            self._add(step)
-        return step is not None
+            self.theta, self.loss = step.theta, step.loss
+            self.steps.append((step.name, step.predicted))
 
-    def escape(self) -> moves.Escape:
-        predictions = [step.predicted for step in self.steps if step.predicted is not None]
-        return moves.Escape(
-            self.theta,
-            self.loss,
-            tuple(step.name for step in self.steps),
-            float(sum(predictions)) if len(predictions) == len(self.steps) else None,
-            self.gain,
-            self.levels.loss - self.base,
-            self.problem.meter.cost,
-        )
+    def _best(self, paths: Iterable[moves.Path]) -> moves.Step | None:
+        with contextlib.suppress(*_OVERFLOW):
+            return moves.best_step(self.case, self.theta, self.loss, paths)
+        return None
+
+    def escape(self) -> Escape | None:
+        """The end of the route, unless it is no lower than θ, or would harm the user's own training."""
+        case, theta, loss = self.case, self.theta, self.loss
+        if not self.descends:
+            return None
+        level = moves.balanced(case, theta)
+        if (level != theta).any() and (other := case.whole.trial_loss(level)) < (loss + case.levels.loss) / 2:
+            theta, loss = level, other
+        if _harms(case, theta):
+            return None
+        predictions = [predicted for _, predicted in self.steps if predicted is not None]
+        predicted = float(sum(predictions)) if len(predictions) == len(self.steps) else None
+        names, gain = tuple(name for name, _ in self.steps), self.base - self.loss
+        return Escape(theta, loss, names, predicted, gain, case.levels.loss - loss - gain, case.cost)
+
+
+def _unseen_gain(case: Case, start: Array, end: Array) -> float:
+    """On the samples that the descents did not see; inf if there are none."""
+    if case.holdout is None:
+        return np.inf
+    return data_loss(case.holdout.unseen, start) - data_loss(case.holdout.unseen, end)
+
+
+def _harms(case: Case, theta: Array) -> bool:
+    """Whether the user's optimizer does clearly worse from `theta`, or the validation data suffer."""
+    ends = [theta, case.theta]
+    training, margin = case.training, LARGE * case.levels.excess
+    if training is not None and training.optimizer is not None:
+        steps = min(TRIAL_STEPS, case.budget)
+        ends = [trained(case, start, steps) for start in ends]
+        after, before = map(case.whole.trial_loss, ends)
+        if after > max(before, case.levels.loss) + margin:
+            return True
+    if case.validation is None or case.holdout is None:
+        return False
+    after, before = (data_loss(case.holdout.unseen, end) for end in ends)
+    return after > before + SMALL * abs(before - case.levels.floor)
+
+
+def trained(case: Case, theta: Array, steps: int, rate_factor: float = 1.0, resume: bool = False) -> Array:
+    """θ after some steps of the user's optimizer, or where it was before they overflowed."""
+    training = case.training
+    assert training is not None and training.optimizer is not None
+    case.charge(steps * min(1, (training.optimizer.batch_size or training.count) / training.count))
+    last = collections.deque([theta], maxlen=1)
+    last.extend(training.run(theta, steps, rate_factor=rate_factor, resume=resume))
+    return last[0]

@@ -5,8 +5,9 @@ import functools
 import numpy as np
 
 import symplateau as spl
-from symplateau.plateau.minimum import certify, descend
-from symplateau.plateau.verdict import split_unit
+from symplateau.model.training import Optimizer, ProblemTraining
+from symplateau.optimize import local_minimum, newton_search
+from symplateau.plateau.shares import split_unit
 
 
 @functools.cache
@@ -22,7 +23,7 @@ def narrow_minimum(sizes, activation="tanh", bias=True, loss="squared"):
             targets = np.exp(targets) / np.exp(targets).sum(axis=1, keepdims=True)
         problem = spl.Problem(network, spl.Data(inputs, targets), loss)
         try:
-            return problem, certify(problem, descend(problem, teacher), teacher).theta
+            return problem, local_minimum(problem, newton_search(problem, teacher), teacher).theta
         except spl.SymplateauError:
             continue
     raise AssertionError("no minimum")
@@ -33,6 +34,20 @@ def split(problem, theta, lam, layer=0, unit=0, penalty=0.0):
     wider = network.resized(layer, network.sizes[layer + 1] + 1)
     wide = spl.Problem(wider, problem.data, problem.loss_function, penalty=penalty)
     return wide, split_unit(network, theta, layer, unit, lam)
+
+
+class SGD(Optimizer):
+    def steps(self, theta, batches, rate_factor, resume):
+        for evaluate in batches:
+            theta = theta - rate_factor * self.rate * evaluate(theta)[1]
+            yield theta
+
+
+def with_sgd(problem, rate):
+    """The problem as an importer gives it, when it is told of the optimizer."""
+    problem = problem.with_data(problem.data)
+    problem.training = ProblemTraining(problem, SGD("SGD", rate, None))
+    return problem
 
 
 def jittered(theta, size=1e-4, seed=0):

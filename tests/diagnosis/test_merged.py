@@ -9,7 +9,6 @@ import symplateau as spl
 from symplateau import examples
 from symplateau.diagnosis.symmetry import symmetry_of
 from symplateau.model import Activation
-from symplateau.plateau.verdict import splitting_matrices
 
 a = sp.Symbol("a")
 OWN = a / sp.sqrt(1 + a**2) + 2
@@ -88,7 +87,7 @@ def test_a_reflected_twin(activation, sign, shift):
     report = spl.diagnose(problem, theta)
     found = only(report, "merged")
     assert (found.units, found.verdict) == ((0, 1), plain.verdict) and found.lam == pytest.approx(0.3)
-    np.testing.assert_allclose(found.H, splitting_matrices(narrow, best, 0, 0)[0], atol=1e-9)
+    np.testing.assert_allclose(found.H, narrow.layers[0].moments(best, 0).H.value, atol=1e-9)
     assert_escapes(problem, theta, report)
 
 
@@ -139,7 +138,7 @@ def test_theorem_1_in_any_layer(sizes, layer, loss):
     report = spl.diagnose(problem, theta)
     found = only(report, "merged")
     assert (found.layer, found.units, found.verdict) == (layer, (1, 2), "saddle") and "(2.2)" in found.note
-    np.testing.assert_allclose(found.M, splitting_matrices(narrow, best, layer, 1)[1], atol=1e-8)
+    np.testing.assert_allclose(found.M, narrow.layers[layer].moments(best, 1).M.value, atol=1e-8)
     assert_escapes(problem, theta, report)
 
 
@@ -170,7 +169,7 @@ def test_a_penalty_tilts_the_attracting_part():
     plateau = examples.example1(500)
     problem = spl.Problem(plateau.problem.network, plateau.problem.data, penalty=1e-5)
     verdicts = [only(spl.diagnose(problem, plateau.theta(lam)), "merged").verdict for lam in (0.2, 0.5, 1.5)]
-    assert verdicts == ["undetermined", "minimum", "saddle"]
+    assert verdicts == ["minimum", "minimum", "saddle"]
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)

@@ -1,0 +1,87 @@
+"""What is being diagnosed, and how much work may be spent on it."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from symplateau.diagnosis.levels import Levels, penalty_of
+from symplateau.model.protocols import Objective
+from symplateau.model.training import Activity, Outputs, Training
+from symplateau.optimize import Metered
+from symplateau.validation import Array
+
+WORK = 4e10  # multiplications that one stage may spend: some five seconds
+FEWEST_PASSES, MOST_PASSES = 8, 1_000  # of one stage, whatever their work
+ENOUGH_SAMPLES = 100  # with fewer, the loss on a quarter of them is too noisy to stop by
+
+
+class Holdout(NamedTuple):
+    """The objective on the samples that a descent may see, and on those that judge it."""
+
+    seen: Metered
+    unseen: Metered
+
+
+@dataclass(eq=False)
+class Case:
+    """The user's objective and θ. Every evaluation goes to the meter of `whole`."""
+
+    whole: Metered
+    training: Training | None
+    theta: Array
+    levels: Levels
+    rng: np.random.Generator
+    outputs: Outputs | None = None
+    validation: Objective | None = None
+
+    @property
+    def budget(self) -> int:
+        """The passes over the data that one stage may take."""
+        passes = min(WORK / self.whole.work, MOST_PASSES, 100 + 20 * self.whole.size)
+        return int(max(FEWEST_PASSES, passes))
+
+    @property
+    def cost(self) -> float:
+        return self.whole.meter.cost
+
+    def charge(self, passes: float = 1) -> None:
+        """Count passes over the data that do not go through `whole`."""
+        self.whole.meter.cost += passes
+
+    def affords(self, passes: float, stages: int = 1) -> bool:
+        return passes * self.whole.work <= stages * WORK
+
+    def metered(self, objective: Objective, share: float = 1.0) -> Metered:
+        return Metered(objective, self.whole.meter, share)
+
+    @functools.cached_property
+    def activity(self) -> list[Activity]:
+        self.charge()
+        return self.training.activity(self.theta) if self.training else []
+
+    @functools.cached_property
+    def holdout(self) -> Holdout | None:
+        """The user's validation data, or else a quarter of the samples if there are enough."""
+        if self.validation is not None:
+            return Holdout(self.whole, self.metered(self.validation, self.validation.work / self.whole.work))
+        return self.split(self.training) if self.training else None
+
+    def split(self, training: Training) -> Holdout | None:
+        if training.count < ENOUGH_SAMPLES:
+            return None
+        unseen, seen = np.split(self._order, [training.count // 4])
+        parts = (training.subset(np.sort(rows)).objective for rows in (seen, unseen))
+        return Holdout(*map(self.metered, parts, (0.75, 0.25)))
+
+    @functools.cached_property
+    def _order(self) -> Array:
+        assert self.training is not None
+        return self.rng.permutation(self.training.count)
+
+
+def data_loss(view: Metered, theta: Array) -> float:
+    """The loss without its penalty; inf where it overflows."""
+    loss = view.trial_loss(theta)
+    return loss - penalty_of(view, theta) if loss < np.inf else loss

@@ -1,0 +1,210 @@
+"""Causes in the sizes of the data, of the steps and of the weights."""
+
+import numpy as np
+
+from symplateau.diagnosis.case import Case, data_loss
+from symplateau.diagnosis.causes.cause import POOR, Cause, CauseKind, confirmed
+from symplateau.diagnosis.descents import descend_further
+from symplateau.diagnosis.levels import LARGE, SMALL
+from symplateau.diagnosis.route import TRIAL_STEPS, trained
+from symplateau.model.training import Training
+from symplateau.validation import Array
+
+# Sums or targets this many times too large, or too small, are out of scale. Data within that, such as the
+# digits' pixels of 0 to 16, train well at the usual rates.
+OUT_OF_SCALE = 30
+_COPES = 1 / 3  # a model that leaves less than this unexplained copes with the scale of its data
+_FIRST_STEPS = 10  # a rate that is too high raises the loss within these
+
+
+def scale(case: Case, training: Training) -> Cause | None:
+    if case.levels.unexplained <= _COPES:
+        return None
+    return _inputs_out_of_scale(case, training) or _targets_out_of_scale(case, training)
+
+
+def _inputs_out_of_scale(case: Case, training: Training) -> Cause | None:
+    inputs, levels = training.inputs, case.levels
+    if inputs is None or not training.nonlinearities:
+        return None
+    spreads = inputs.std(axis=0)
+    if np.abs(inputs).max() < OUT_OF_SCALE and spreads.max() > 1 / OUT_OF_SCALE:
+        return None
+    # A model may scale its inputs itself, so look at what reaches the first activation.
+    standard = training.with_inputs((inputs - inputs.mean(axis=0)) / np.where(spreads > 0, spreads, 1))
+    start = _fresh(case, training)
+    case.charge(2)
+    raw, scaled = (layers[0] if (layers := t.activity(start)) else None for t in (training, standard))
+    if raw is None or scaled is None:
+        return None
+    larger, smaller = (
+        np.median(raw.size) / np.median(scaled.size),
+        np.mean(scaled.spread) / np.mean(raw.spread),
+    )
+    if not (larger > OUT_OF_SCALE or (smaller > OUT_OF_SCALE and larger < 1)):
+        return None
+    effect = "get sums {factor} times too large" if larger > 1 else "vary {factor} times too little"
+    evidence = (
+        f"The inputs run from {{low}} to {{high}}, so at a fresh start the units of {raw.name} {effect}."
+    )
+    numbers = {"low": inputs.min(), "high": inputs.max(), "factor": larger if larger > 1 else smaller}
+    if levels.unexplained > 1 - LARGE:
+        evidence += " The loss is hardly better than a constant's." * (levels.loss < np.inf)
+    else:
+        whole, holdout = case.metered(standard.objective), case.split(standard)
+        end = descend_further(case, whole, holdout, start).theta
+        numbers["rerun"] = data_loss(holdout.unseen if holdout else whole, end)
+        if levels.share(numbers["rerun"]) > levels.unexplained - LARGE:
+            return None
+        evidence += " On standardized inputs a short descent from there reaches a loss of {rerun}."
+    remedy = "Standardize the inputs, to mean 0 and deviation 1, and train from a fresh start."
+    return confirmed(CauseKind.SCALE, evidence, remedy, True, **numbers)
+
+
+def _targets_out_of_scale(case: Case, training: Training) -> Cause | None:
+    targets, levels = training.targets, case.levels
+    is_regression = training.loss_name in ("squared", "absolute", "huber")
+    if targets is None or not is_regression or levels.unexplained < 1 - LARGE:
+        return None
+    size = float(np.sqrt(np.mean(np.square(targets, dtype=float))))
+    if size < OUT_OF_SCALE or (outputs := training.outputs(_fresh(case, training))) is None:
+        return None
+    if size < OUT_OF_SCALE * (reach := np.sqrt(np.mean(outputs.values**2))):
+        return None
+    return confirmed(
+        CauseKind.SCALE,
+        "The targets have a size of {size}, where a fresh model puts out {outputs}, and the loss is hardly "
+        "better than a constant's.",
+        "Standardize the targets, and scale the predictions back.",
+        size=size,
+        outputs=reach,
+    )
+
+
+def rate(case: Case, training: Training) -> Cause | None:
+    if case.levels.unexplained <= LARGE:
+        return None
+    return rate_too_high(case, training) or _rate_too_low(case, training) or _blown_up(case, training)
+
+
+def rate_too_high(case: Case, training: Training) -> Cause | None:
+    """Rerun the user's optimizer from a fresh start, at its own rate and at lower ones."""
+    optimizer, levels, whole = training.optimizer, case.levels, case.whole
+    if optimizer is None or not optimizer.rate > 0:
+        return None
+    start, steps = _fresh(case, training), min(TRIAL_STEPS, case.budget)
+    first, early = whole.trial_loss(start), min(_FIRST_STEPS, steps)
+    losses = [whole.trial_loss(theta) for theta in training.run(start, early, resume=False)]
+    case.charge(early)
+    if len(losses) == early and max(*losses, levels.loss) <= first:
+        return None
+    own = whole.trial_loss(trained(case, start, steps))
+    for factor in (0.1, 0.01, 0.001) if levels.share(own) > LARGE else ():
+        lower = whole.trial_loss(trained(case, start, steps, factor))
+        if lower < min(first, (own + levels.floor) / 2, levels.loss - LARGE * levels.span):
+            return confirmed(
+                CauseKind.RATE,
+                f"From a fresh start, {steps} steps of {optimizer.name} at your rate of {{rate}} end at a "
+                "loss of {loss}, and at {lower_rate} they reach {lower_loss}.",
+                f"Train from a fresh start at a learning rate of {factor * optimizer.rate:.2g}, or less.",
+                rate=optimizer.rate,
+                loss=own,
+                lower_rate=factor * optimizer.rate,
+                lower_loss=lower,
+            )
+    return None
+
+
+def _rate_too_low(case: Case, training: Training, factor: float = 1_000) -> Cause | None:
+    optimizer, levels, steps = training.optimizer, case.levels, min(TRIAL_STEPS, case.budget)
+    if optimizer is None or not optimizer.rate > 0 or levels.unexplained < POOR:
+        return None
+
+    def gain(steps: int, factor: float) -> float:
+        return (levels.loss - case.whole.trial_loss(trained(case, case.theta, steps, factor))) / levels.excess
+
+    # At such a pace, halving the loss would take 50,000 steps.
+    early = min(_FIRST_STEPS, steps)
+    if not abs(own := gain(early, 1) / early) < SMALL / factor or (higher := gain(steps, factor)) < LARGE:
+        return None
+    return confirmed(
+        CauseKind.RATE,
+        f"A step of {optimizer.name} at your rate of {{rate}} takes off {{pace}} of the loss, but {steps} "
+        "steps at {higher_rate} take off {gain%}.",
+        "Raise the learning rate, a hundredfold or more.",
+        rate=optimizer.rate,
+        pace=own,
+        higher_rate=factor * optimizer.rate,
+        gain=higher,
+    )
+
+
+def _blown_up(case: Case, training: Training) -> Cause | None:
+    """Without a rerun to show it: weights far larger than at a start, and a loss that is not at rest."""
+    levels = case.levels
+    if not any(np.median(layer.size) > OUT_OF_SCALE / 3 for layer in case.activity):
+        return None
+    case.charge()
+    pairs = zip(case.activity, training.activity(_fresh(case, training)), strict=True)
+    growths = [np.median(now.size) / np.median(then.size) for now, then in pairs]
+    growth, layer = max(growths), case.activity[np.argmax(growths)]
+    if not growth > OUT_OF_SCALE or levels.unexplained < POOR:
+        return None
+    # Patient descent also ends in large weights, but at rest, and never above a constant's loss.
+    if levels.unexplained < 1 + SMALL:
+        enough = LARGE * levels.excess
+        if descend_further(case, case.whole, None, case.theta, enough, _FIRST_STEPS).gain < enough:
+            return None
+    evidence = f"The sums of {layer.name} are {{growth}} times those of a fresh start, and the fit is poor."
+    if training.optimizer is not None:  # then its rate has passed the reruns
+        remedy = "Start from smaller weights, such as the library's default ones."
+        return confirmed(CauseKind.SCALE, evidence, remedy, growth=growth)
+    remedy = "Start afresh with a lower learning rate, or smaller weights; pass `optimizer` to test which."
+    return confirmed(CauseKind.RATE, evidence, remedy, growth=growth)
+
+
+def dead(case: Case, training: Training) -> Cause | None:
+    if (cause := _final_is_off(case, training)) is not None or case.levels.unexplained <= POOR:
+        return cause
+    # A layer with no slope passes nothing back, and one with no spread passes nothing on.
+    off = [(layer, int(np.sum((layer.slope == 0) | (layer.size == 0)))) for layer in case.activity]
+    off = [(layer, count) for layer, count in off if count >= (1 - LARGE) * len(layer.slope)]
+    if not off:
+        return None
+    stuck = np.mean(case.whole.gradient(case.theta)[~case.whole.frozen] == 0)
+    if stuck < POOR:  # other paths, such as residual ones, carry the model
+        return None
+    counts = "; ".join(f"{layer.name}: {count} of {len(layer.slope)} units" for layer, count in off)
+    at_zero = not off[0][0].size.any()
+    return confirmed(
+        CauseKind.DEAD,
+        f"Whole layers are off for every sample ({counts}), and {{stuck%}} of the parameters have a "
+        "gradient of exactly 0." + " The weights are zero." * at_zero,
+        "Start from random weights."
+        if at_zero
+        else "Give the units new weights, lower the rate, or use LeakyReLU.",
+        blocks=at_zero and not off[0][0].slope.any(),
+        stuck=stuck,
+    )
+
+
+def _final_is_off(case: Case, training: Training) -> Cause | None:
+    outputs = case.outputs
+    if outputs is None or training.final is None or training.final.name != "relu":
+        return None
+    off = ~outputs.values.reshape(len(outputs.values), -1).any(axis=0)
+    # An output that should be 0 may be off. The others hold the loss up, as lifting them shows.
+    slopes = training.loss_of(outputs.values)[1].reshape(len(outputs.values), -1)
+    if np.sum(np.minimum(slopes[:, off], 0) ** 2) <= POOR * np.sum(slopes**2):
+        return None
+    return confirmed(
+        CauseKind.DEAD,
+        f"The final ReLU is off for every sample in {off.sum()} of {off.size} outputs, where the loss asks "
+        "for more, so no gradient passes it.",
+        "Remove the final ReLU, or use Softplus in its place.",
+        outputs_off=off.sum(),
+    )
+
+
+def _fresh(case: Case, training: Training) -> Array:
+    return np.where(case.whole.frozen, case.theta, training.initial(int(case.rng.integers(2**31))))
