@@ -64,9 +64,11 @@ def measure_levels(view: Metered, training: Training | None, theta: Array, outpu
     """The floor is known only for a convex loss, or one that cannot be negative: a search proves nothing."""
     objective = view.objective
     loss, penalty = view.loss(theta), penalty_of(objective, theta)
-    noise = objective.rounding(theta).loss
+    noise, unfittable = objective.rounding(theta).loss, 0.0
     if training is None and isinstance(objective, Problem):  # a distribution, which its nodes stand for
         nodes = objective.samples(theta)
+        if objective.loss_function.source == "squared":  # no function of the inputs fits the labels' noise
+            unfittable = objective.scale * nodes.targets.shape[1] * getattr(nodes, "noise", 0) ** 2 / 2
         training = ProblemTraining(objective.with_data(Data(nodes.inputs, nodes.targets, nodes.weights)))
         outputs = training.outputs(theta)
     if training is None or outputs is None:
@@ -81,6 +83,7 @@ def measure_levels(view: Metered, training: Training | None, theta: Array, outpu
     starts = [] if targets is None else [ideal(targets)]
     searches = [least(function, start, flat) for start in starts + [values] * (not (convex and starts))]
     floor, settled = min(searches)
+    floor += unfittable
 
     def of_constant(row: Array) -> tuple[float, Array]:
         value, gradient = function(np.broadcast_to(row, values.shape))

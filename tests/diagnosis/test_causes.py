@@ -1,5 +1,6 @@
 """Each usual cause, beside a healthy model that differs from it only in the fault."""
 
+import itertools
 import json
 import pickle
 
@@ -22,9 +23,7 @@ MSE, ENTROPY = nn.MSELoss(), nn.CrossEntropyLoss()
 
 def mlp(*sizes, activation=nn.Tanh, final=()):
     torch.manual_seed(0)
-    layers = [
-        part for a, b in zip(sizes, sizes[1:], strict=False) for part in (nn.Linear(a, b), activation())
-    ]
+    layers = [part for a, b in itertools.pairwise(sizes) for part in (nn.Linear(a, b), activation())]
     return nn.Sequential(*layers[:-1], *final)
 
 
