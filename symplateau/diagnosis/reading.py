@@ -80,7 +80,7 @@ class Reading:
         return evidence
 
     def _may_be_noise(self) -> bool:
-        """By Akaike's rule, fitting noise takes off about one sample's share of the loss for each parameter."""
+        """By Akaike's rule, each parameter fits noise worth about one sample's share of the loss."""
         case, gain = self.case, self.polished.descent.gain
         if case.validation is not None or case.training is None:
             return True

@@ -110,7 +110,7 @@ def conclude(evidence: Evidence) -> Conclusion:
     finished, moving = is_finished(levels), evidence.is_moving and not evidence.memorizes
     if evidence.blocked or (evidence.dead_layer and not (evidence.frees_units or evidence.curvature_gain)):
         return BLOCKED
-    if levels.floor_is_known and levels.unexplained <= EXACT and (evidence.merged or not evidence.minimum):
+    if levels.floor_is_known and levels.unexplained <= EXACT:
         return FITTED
     if evidence.frees_units and (evidence.merged or not finished):
         return STALLED
