@@ -68,7 +68,7 @@ def _units(report: Report, ax: Any) -> None:
         return
     names, widths = zip(*report.layers, strict=True)
     counts = collections.Counter((f.kind, f.layer) for f in report.findings for _ in f.units)
-    rows, filled = np.arange(len(names)), np.zeros(len(names))
+    rows, filled = range(len(names)), np.zeros(len(names))
     for kind, colour in _KINDS.items():
         if (shares := np.array([100 * counts[kind, row] for row in rows]) / widths).any():
             ax.barh(rows, shares, left=filled, color=colour, height=0.6, label=str(kind))
