@@ -46,6 +46,11 @@ def relu_moment(h, k, i, j, m, n):
 @functools.cache
 def reference(name):
     """The arguments of a kernel, and its results."""
+    if name == "pair_conditional":
+        factor = np.random.default_rng(0).normal(size=(4, 4))
+        cov = factor @ factor.T
+        weighted = np.linalg.inv(np.linalg.inv(cov) + np.diag([1, 1, 0, 0]) / 0.3)
+        return (cov[0, 0], cov[1, 1], cov[0, 1], 0.3, *cov[2, :2], *cov[3, :2], cov[2, 3]), weighted[2, 3]
     order, centered = int(name[-1]), "centered" in name
     h, k = (0, 0) if centered else (0.3, -0.5)
     if name.startswith("pair_mean_relu"):  # each derivative in the mean is a Hermite factor

@@ -99,6 +99,9 @@ from ._moments import (
     moment_S,
     moment_T,
 )
+from ._order_parameters import (
+    pair_conditional,
+)
 from ._pairs import (
     pair_erf2,
     pair_erf4,
@@ -175,6 +178,7 @@ __all__ = [
     "moment_R",
     "moment_S",
     "moment_T",
+    "pair_conditional",
     "pair_erf2",
     "pair_erf4",
     "pair_erf_centered2",

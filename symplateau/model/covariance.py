@@ -31,6 +31,13 @@ class Covariance:
             self.given, self._root = (given + given.T) / 2, _factor(given)
         self._is_identity = self.given.ndim == 0 and self.given == 1
 
+    @classmethod
+    def trusted(cls, matrix: Array) -> "Covariance":
+        """A matrix that we computed, unchecked and without a factor: only `times` may be used."""
+        covariance = cls.__new__(cls)
+        covariance.size, covariance.given, covariance._is_identity = len(matrix), matrix, False
+        return covariance
+
     @property
     def matrix(self) -> Array:
         return self.times(np.eye(self.size))

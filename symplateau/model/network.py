@@ -71,7 +71,8 @@ class Network:
         """The inverse of `unpack`."""
         if isinstance(matrices[0], Series):
             return Series.concatenate([matrix.reshape(-1) for matrix in matrices])
-        return np.concatenate([matrix.reshape(*matrix.shape[:-2], -1) for matrix in matrices], axis=-1)
+        rows = [m.reshape(*m.shape[:-2], m.shape[-2] * m.shape[-1]) for m in matrices]  # a batch may be empty
+        return np.concatenate(rows, axis=-1)
 
     def unit_indices(self, layer: int, unit: int) -> tuple[Array, Array]:
         """Where θ holds the incoming and the outgoing weights of a unit of hidden layer `layer`."""

@@ -244,3 +244,20 @@ def test_a_formula_that_is_a_sum_of_units_is_exact():
 def test_bad_teachers_are_refused(arguments, message):
     with pytest.raises(spl.InputError, match=message):
         spl.Data.teacher(spl.Network([1, 1, 1]), *arguments)
+
+
+@pytest.mark.parametrize("functions", [*SMOOTH[:4], *KINKED[:3]], ids=str)
+def test_balls_hold_the_values_of_mpmath(functions):
+    flint = pytest.importorskip("flint")
+    from symplateau.series.balls import Balls
+
+    problem, theta = case(*functions, outputs=1, noise=0.1, penalty=0.3)
+    precise = Multiprecision(30, 5)
+    true = problem.evaluate(precise.from_floats(theta), 2, precise)
+    with Balls(25) as balls:
+        found = problem.evaluate(balls.from_floats(theta), 2, balls)
+        pairs = zip(*(np.r_[d.loss, d.gradient, d.hessian.ravel()] for d in (found, true)), strict=True)
+        assert problem.closed_form
+        assert all(
+            ball.overlaps(flint.arb(f"{value} +/- 1e-30")) and ball.rad() < 1e-18 for ball, value in pairs
+        )

@@ -12,10 +12,10 @@ from symplateau import kernels
 from symplateau.errors import AssumptionError
 from symplateau.model.pairs.forms import ClosedForm
 from symplateau.model.pairs.geometry import Geometry, Plain, Table, nonzero, resolved
-from symplateau.series.domains import FLOATS, Domain
-from symplateau.validation import EPS, Array
+from symplateau.model.pairs.orthant import divisor, orthant
+from symplateau.series.domains import Domain
+from symplateau.validation import Array
 
-_TINY = 2.0**-150  # stands for a mean or a deviation of 0 in a quotient; its fifth power is still a float
 _COMMITTED_MEANS = 5
 
 
@@ -75,7 +75,7 @@ def _erf_table(one: list, other: list, pair: Geometry, centered: bool, order: in
         mean_a, mean_b = pair.mean_a * gain_a + shift_a, pair.mean_b * gain_b + shift_b
         wide_a, wide_b = (var_a + 0.5) ** 0.5, (var_b + 0.5) ** 0.5
         rho = cross / (wide_a * wide_b)
-        chance = _orthant(mean_a / wide_a, mean_b / wide_b, rho, ((1 - rho) * (1 + rho)) ** 0.5, domain)[0]
+        chance = orthant(mean_a / wide_a, mean_b / wide_b, rho, ((1 - rho) * (1 + rho)) ** 0.5, domain)[0]
         values = _kernel("erf", order, domain)(var_a, var_b, cross, mean_a, mean_b, chance)
     found = dict(zip(_erf_keys(order, centered), values, strict=True))
 
@@ -95,14 +95,13 @@ def _relu_keys(order: int) -> list[tuple[int, ...]]:
 
 def _relu_table(one: list, other: list, pair: Geometry, centered: bool, order: int, domain: Domain) -> Table:
     order = 1 if order <= 2 else 2
-    size_a, size_b = nonzero(pair.var_a**0.5, _TINY), nonzero(pair.var_b**0.5, _TINY)
+    size_a, size_b = divisor(pair.var_a**0.5, domain), divisor(pair.var_b**0.5, domain)
     rho, s = pair.cross / (size_a * size_b), np.where(pair.var_b == 0, 1, pair.rest / size_b)
     if centered:
         values = _kernel("relu_centered", order, domain)(rho, s)
     else:
-        s = nonzero(s, EPS if domain is FLOATS else domain.from_floats(10.0) ** -domain.working_digits)  # type: ignore[attr-defined]
         h, k = (pair.mean_a + one[2]) / size_a, (pair.mean_b + other[2]) / size_b
-        chance, u = _orthant(h, k, rho, s, domain)
+        chance, u = orthant(h, k, rho, s, domain)
         values = _kernel("relu", order, domain)(rho, s, h, k, u, chance)
     found, rest = dict(zip(_relu_keys(order), values, strict=True)), nonzero(pair.rest)
 
@@ -116,47 +115,6 @@ def _relu_table(one: list, other: list, pair: Geometry, centered: bool, order: i
     return entry
 
 
-def _orthant(h: Array, k: Array, rho: Array, s: Array, domain: Domain) -> tuple[Array, Array]:
-    """P(a > 0, b > 0) for unit variances and the means h and k, and u = (k - ρh)/s.
-
-    References
-    ----------
-    D. B. Owen, Tables for computing bivariate normal probabilities, Ann. Math. Statist. 27 (1956).
-    """
-    normal, owens_t = _special_functions(domain)
-    tiny = _TINY if domain is FLOATS else domain.from_floats(_TINY) ** domain.working_digits  # type: ignore[attr-defined]
-    h, k = nonzero(h, tiny), nonzero(k, tiny)
-    u = (k - rho * h) / s
-    halves = normal(h) + normal(k) - ((h > 0) != (k > 0)).astype(int)
-    return halves / 2 - owens_t(h, u / h) - owens_t(k, (s * h - rho * u) / k), u
-
-
-def _special_functions(domain: Domain) -> tuple[Callable[..., Array], Callable[..., Array]]:
-    """The normal distribution function, and Owen's T."""
-    if domain is FLOATS:
-        from scipy.special import ndtr, owens_t
-
-        return ndtr, owens_t
-    if (mp := getattr(domain, "context", None)) is None:
-        raise AssumptionError(
-            "With biases, the pair integrals of erf and ReLU run only in floats and mpmath."
-        )
-
-    def precise_t(h: Any, slope: Any) -> Any:
-        if abs(slope) > 1:  # Owen's reflection keeps the integrand smooth
-            near, far = mp.ncdf(abs(h)), mp.ncdf(abs(h * slope))
-            return mp.sign(slope) * ((near + far) / 2 - near * far - precise_t(h * slope, 1 / abs(slope)))
-        if h * h > 2 * mp.prec:
-            return mp.zero
-        integral = mp.quad(lambda x: mp.exp(-h * h * (1 + x * x) / 2) / (1 + x * x), [0, slope])
-        return integral / (2 * mp.pi)
-
-    def normal(x: Any) -> Any:
-        return mp.ncdf(x) if x * x < 2 * mp.prec else mp.mpf(x > 0)
-
-    return np.frompyfunc(normal, 1, 1), np.frompyfunc(precise_t, 2, 1)
-
-
 def _unit_means(
     form: ClosedForm, mean: Array, variance: Array, order: int, domain: Domain
 ) -> list[list[Any]]:
@@ -164,7 +122,7 @@ def _unit_means(
     terms, coefficients = _numbers(form, domain)
     of_terms: list[Any] = [0] * (order + 1)
     for weight, gain, shift in terms:
-        spread = nonzero(variance, _TINY) if form.base == "relu" else variance * gain**2
+        spread = divisor(variance, domain) if form.base == "relu" else variance * gain**2
         values = _kernel(f"mean_{form.base}", max(order, _COMMITTED_MEANS), domain)(
             mean * gain + shift, spread
         )

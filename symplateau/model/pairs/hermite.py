@@ -15,7 +15,7 @@ from symplateau.errors import AssumptionError
 from symplateau.model.nonlinearities import Activation
 from symplateau.model.pairs.geometry import Geometry, Plain, nonzero
 from symplateau.model.resolution import density
-from symplateau.series.domains import FLOATS, Domain
+from symplateau.series.domains import Domain
 from symplateau.validation import Array
 
 _MOST_TERMS = 4096  # 20 MB of Hermite functions; it is enough for tanh of a sum whose deviation is 3.5
@@ -27,14 +27,14 @@ def hermite_table(
     first: Activation, second: Activation, pair: Geometry, order: int, domain: Domain, digits: int
 ) -> tuple[Plain, float] | None:
     """The entries with j + k ≤ order, and their relative error. None if floats cannot reach `digits`."""
-    if domain is not FLOATS and not hasattr(domain, "context"):
+    if domain.dtype is not float and not hasattr(domain, "context"):
         raise AssumptionError(f"The integrals of {first.name} with {second.name} have no closed form.")
     size_a, size_b = pair.var_a**0.5, pair.var_b**0.5
     sides = [(first, pair.mean_a, size_a), (second, pair.mean_b.T, size_b.T)]
-    most = _MOST_TERMS if domain is FLOATS else _MOST_PRECISE_TERMS
+    most = _MOST_TERMS if domain.dtype is float else _MOST_PRECISE_TERMS
     # A frequency f of φ² needs about f² terms for 16 digits. Fewer nodes could alias it unseen.
     frequency = max(2 * math.pi * density(function) * float(size.max()) for function, _, size in sides)
-    if not frequency**2 <= most and domain is FLOATS:
+    if not frequency**2 <= most and domain.dtype is float:
         return None
     terms = _rounded_up(min(most, (frequency * digits / 16) ** 2))
     while True:
@@ -42,7 +42,7 @@ def hermite_table(
             _coefficients(*side, order, terms, domain, digits) for side in sides
         )
         error = max(error_a, error_b)
-        if error <= 10.0**-digits or (terms == most and domain is not FLOATS):
+        if error <= 10.0**-digits or (terms == most and domain.dtype is not float):
             break
         if terms == most:
             return None
@@ -50,7 +50,7 @@ def hermite_table(
 
     powers = np.empty((*pair.cross.shape, terms), pair.cross.dtype)
     powers[..., 0], powers[..., 1:] = 1, (pair.cross / nonzero(size_a * size_b))[..., None]
-    if domain is FLOATS:  # end each series before its powers turn denormal, which is slow
+    if domain.dtype is float:  # end each series before its powers turn denormal, which is slow
         powers[..., 1:][np.abs(powers[..., 1:2]) < 1e-100 ** (1 / np.arange(1, terms))] = 0
     np.cumprod(powers, axis=-1, out=powers)
     by_second = functools.cache(lambda k: powers * right[k])
@@ -76,7 +76,7 @@ def _coefficients(
         if not ends > 10.0 ** (-1.5 * digits) or reach >= _MOST_REACH:
             break
         reach += 4  # the activation grows fast
-    if domain is FLOATS:
+    if domain.dtype is float:
         coefficients = values @ functions
     else:
         mp: Any = domain.context  # type: ignore[attr-defined]
@@ -95,7 +95,7 @@ def _hermite_functions(terms: int, reach: int, domain: Domain) -> tuple[Array, A
     """
     step = math.pi / (math.sqrt(terms) + 2)  # He_n has frequencies up to √n
     nodes = domain.from_floats(np.arange(-math.ceil(reach / step), math.ceil(reach / step) + 1)) * step
-    if domain is FLOATS:
+    if domain.dtype is float:
         roots = np.exp(-(nodes**2) / 4)
         roots /= np.linalg.norm(roots)
         rows = [0 * roots, roots]

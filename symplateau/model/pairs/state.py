@@ -17,7 +17,7 @@ from symplateau.model.pairs.forms import kinks
 from symplateau.model.pairs.geometry import Geometry, nonzero
 from symplateau.model.pairs.table import pair_table
 from symplateau.model.teachers import IDENTITY, Units, runs
-from symplateau.series.domains import FLOATS, Domain
+from symplateau.series.domains import Domain
 from symplateau.series.series import Series
 from symplateau.validation import EPS, Array
 
@@ -69,14 +69,16 @@ class Layout:
         slope = cross / nonzero(variances[:rows, None])
         squares, own = variances - slope * cross, np.arange(rows)
         close = (
-            squares < _NEARLY_PARALLEL * variances if self.domain is FLOATS else np.ones(cross.shape, bool)
+            squares < _NEARLY_PARALLEL * variances
+            if self.domain.dtype is float
+            else np.ones(cross.shape, bool)
         )
         close[own, own], squares[own, own] = False, 0 * squares[own, own]
         if close.any():
             i, j = np.nonzero(close)
             rests = weights[j] - slope[i, j, None] * weights[i]
             squares[i, j] = abs((rests * self.covariance.times(rests, self.domain)).sum(axis=1))
-        if self.domain is FLOATS:
+        if self.domain.dtype is float:
             squares = np.maximum(squares, EPS**2 * variances)  # a smaller angle is rounding
         return Geometry(*pair, slope, squares**0.5)
 

@@ -25,20 +25,22 @@ _FIT_PROBES = 1_000
 _PAIR_WORK = 200  # a pair's integrals take about as long as this many multiplications
 
 
-def has_pairs(network: Network, data: Data, loss: Loss) -> bool:
-    """Whether the pair integrals apply, and are the best rule."""
-    if not isinstance(data, GaussianData) or data.asked_samples is not None:
+def is_shallow_gaussian(network: Network, data: Data, loss: Loss) -> bool:
+    """Whether the pair integrals apply."""
+    if not isinstance(data, GaussianData) or len(network.activations) != 1 or loss.source != "squared":
         return False
-    if len(network.activations) != 1 or loss.source != "squared":
-        return False
-    student, units = network.activations[0], data.distribution.teacher.units
-    if units is None or any(kinks(activation) is None for activation in {student, *units.activations}):
+    units = data.distribution.teacher.units
+    return units is not None and all(kinks(a) is not None for a in {*network.activations, *units.activations})
+
+
+def has_pairs(network: Network, data: Any, loss: Loss) -> bool:
+    """Whether they apply, and are the best rule."""
+    if getattr(data, "asked_samples", None) is not None or not is_shallow_gaussian(network, data, loss):
         return False
     # For smooth functions of one or two inputs, the data's own grid is a rule in two dimensions already.
-    on_grid = data.asked_tolerance is not None and data.shape[0] <= 2
-    return not (on_grid and all(a.smooth for a in {student, *units.activations})) or all(
-        has_closed_form(student, activation) for activation in {student, *units.activations}
-    )
+    functions = {*network.activations, *data.distribution.teacher.units.activations}
+    on_grid = data.asked_tolerance is not None and data.shape[0] <= 2 and all(a.smooth for a in functions)
+    return not on_grid or all(has_closed_form(network.activations[0], a) for a in functions)
 
 
 class PairSums:
@@ -137,8 +139,8 @@ class PairSums:
         )
 
     def evaluate(self, theta: Any, order: int, domain: Domain, digits: int | None) -> Derivatives:
-        layout: Any = self.layout if domain is FLOATS else self._other_layout
-        if domain is not FLOATS:
+        layout: Any = self.layout if domain.dtype is float else self._other_layout
+        if domain.dtype is not float:
             digits = digits or domain.digits  # type: ignore[attr-defined]
             if layout is None or (layout.domain, layout.digits) != (domain, digits):
                 layout = self._other_layout = Layout(

@@ -13,7 +13,7 @@ from symplateau.model.pairs.forms import closed_form, has_closed_form
 from symplateau.model.pairs.geometry import Geometry, Table, resolved
 from symplateau.model.pairs.hermite import hermite_table
 from symplateau.model.pairs.panels import panel_table
-from symplateau.series.domains import FLOATS, Domain
+from symplateau.series.domains import Domain
 from symplateau.series.series import Series
 
 # Neighbouring units of one activation, with whether their means are 0 at any θ, and where they lie.
@@ -67,7 +67,7 @@ def _block(
         and (found := hermite_table(first, second, pair, order, domain, digits))
     ):
         return resolved(found[0], pair.slope), found[1]
-    if domain is FLOATS:
+    if domain.dtype is float:
         return panel_table(first, second, pair, order)
     if not hasattr(domain, "context"):
         raise AssumptionError(f"The integrals of {first.name} with {second.name} have no closed form.")
