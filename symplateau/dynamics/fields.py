@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from symplateau import validation
-from symplateau.dynamics.stepper import is_summed
 from symplateau.errors import InputError
 from symplateau.model import Problem
+from symplateau.model.pairs.compiled import CompiledPairs
 from symplateau.model.protocols import Objective
 from symplateau.validation import Array
 
@@ -94,18 +94,23 @@ class _Compiled:
     """
 
     def __init__(self, problem: Problem, start: Array) -> None:
-        self.sums, self.refines = problem.sums, problem.data.refines
+        self.sums: Any = problem.sums
+        self.exact, self.refines = problem.exact, not problem.exact and problem.data.refines
         self.penalty = problem.penalty if problem.penalty.any() else None
-        self._choose_samples(start)
+        if self.exact:
+            pairs = CompiledPairs(self.sums.layout, self.sums.scale)
+            self.total: Any = pairs if pairs.ready(ahead=np.inf) else None
+        else:
+            self._choose_samples(start)
 
     @classmethod
     def of(cls, objective: Any, start: Array) -> "_Compiled | None":
-        derivatives = cls(objective, start) if is_summed(objective) else None
+        derivatives = cls(objective, start) if isinstance(objective, Problem) else None
         return derivatives if derivatives and derivatives.total else None
 
     def _choose_samples(self, theta: Array) -> None:
         self.checked, self.margin = theta.copy(), MOVED * np.abs(theta)
-        self.total: Any = self.sums.compiled_sum(self.sums.samples(theta), 1, ahead=np.inf)
+        self.total = self.sums.compiled_sum(self.sums.samples(theta), 1, ahead=np.inf)
 
     def gradient(self, theta: Array) -> Array:
         if self.refines and np.count_nonzero(np.abs(theta - self.checked) > self.margin):
@@ -114,5 +119,5 @@ class _Compiled:
         return gradient if self.penalty is None else gradient + self.penalty * theta
 
     def hessian(self, theta: Array) -> Array:
-        hessian = self.sums.hessian(theta, ahead=np.inf)
+        hessian = self.sums.hessian(theta) if self.exact else self.sums.hessian(theta, ahead=np.inf)
         return hessian if self.penalty is None else hessian + np.diag(self.penalty)

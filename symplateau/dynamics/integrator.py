@@ -18,6 +18,7 @@ from symplateau.validation import MAX_DENSE, Array
 
 RUNAWAY = 1e30  # a trajectory has diverged once it is this many times the size of its start, or of 1
 _RETREAT = 16  # a step that leaves the rate's domain is tried again this many times shorter
+_STALE = 1.0  # a Jacobian's likely error, times the time since the last call, at which Newton's method slows
 _RESOLUTION = 1e-14  # of the time; a shorter step is lost in its rounding
 
 _LSODA_IS_GLOBAL = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"  # its state is in Fortran's globals
@@ -120,7 +121,7 @@ def integrate(
         warnings.filterwarnings("ignore", category=ODEintWarning)
         options: dict[str, Any] = {"rtol": rtol, "atol": atol}
         if jacobian and method in (LSODA, BDF):
-            options["jac"] = lambda time, state: _finite(jacobian, time, state)
+            options["jac"] = _Reused(jacobian)
         if method is LSODA and jacobian and times is not None and not events:
             if path := _in_one_call(counted, start, end, times, max_evaluations, **options):
                 return path
@@ -206,6 +207,21 @@ def _method(size: int, smooth: bool) -> Iterator[Any]:
             vars(_this_thread).clear()
             if _LSODA_IS_GLOBAL:
                 _lsoda_lock.release()
+
+
+class _Reused:
+    """A Jacobian that is kept while the state has hardly moved. LSODA asks for one at each change of step."""
+
+    def __init__(self, jacobian: Callable[[Array], Array]) -> None:
+        self.jacobian, self.time = jacobian, np.inf
+        self.state = self.matrix = np.zeros(1)
+
+    def __call__(self, time: float, state: Array) -> Array:
+        elapsed, self.time = time - self.time, time  # not positive after a step that failed
+        error = np.abs(self.matrix).max() * np.abs(state - self.state).max()
+        if not (elapsed > 0 and error * elapsed < _STALE * np.abs(state).max()):
+            self.state, self.matrix = state.copy(), _finite(self.jacobian, time, state)
+        return self.matrix
 
 
 class _Log:

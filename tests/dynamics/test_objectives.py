@@ -36,6 +36,7 @@ def test_the_reduced_flow_is_the_full_one(monkeypatch):
 
 
 def test_a_flow_in_2000_inputs_never_takes_their_gradient(monkeypatch):
+    monkeypatch.delenv("SYMPLATEAU_COMPILE_AFTER", raising=False)
     problem, start = committee(2000)
     monkeypatch.setattr(problem, "loss_and_gradient", None)
     for metric, time in ((None, 300), ("natural", 3)):

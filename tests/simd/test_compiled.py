@@ -11,6 +11,7 @@ import sympy as sp
 import symplateau as spl
 from symplateau.dynamics.compiled import QuickGenerator
 from symplateau.model.fused import calls, plan
+from symplateau.model.pairs.compiled import CompiledPairs
 from symplateau.simd import jit
 
 pytest.importorskip("llvmlite")
@@ -64,6 +65,25 @@ def test_processors_with_shorter_registers_share_a_cache(processor, monkeypatch)
     monkeypatch.setattr(jit, "processor", lambda: processor)
     np.testing.assert_allclose(problem.hessian_operator(theta) @ theta, expected, atol=1e-13)
     np.testing.assert_allclose(spl.simulate(problem, theta, 2, batch_size=37, backend="numba").theta, steps)
+
+
+@pytest.mark.parametrize(("sizes", "cov"), [([21, 5, 2], np.eye(21) + 0.3), ([3, 9, 1], 1)])
+def test_the_compiled_committee_equals_the_pair_integrals(sizes, cov, monkeypatch):
+    teacher = spl.Network([sizes[0], 6, sizes[-1]], "erf", bias=False)
+    data = spl.Data.teacher(teacher, teacher.initialize(1), cov=cov, noise=0.2)
+    student = spl.Network(sizes, 3 * sp.erf(a / sp.sqrt(2)), bias=False)
+    problem, theta = spl.Problem(student, data, scale=0.7), student.initialize(2)
+    expected = problem.evaluate(theta, 1)
+    monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", "0")
+    pairs = CompiledPairs(problem.sums.layout, 0.7)
+    assert pairs.ready()
+    *gradient, loss = pairs(theta)
+    assert loss + 0.7 * sizes[-1] * 0.2**2 / 2 == pytest.approx(expected.loss, rel=1e-13)
+    np.testing.assert_allclose(gradient, expected.gradient, rtol=0, atol=1e-13)
+    for activation, bias in [("erf", True), ("erf", [False, True]), (sp.erf(a - 1), False), ("relu", False)]:
+        assert not CompiledPairs(
+            spl.Problem(spl.Network(sizes, activation, bias), data).sums.layout, 1
+        ).ready()
 
 
 def test_a_job_is_compiled_once_it_pays(monkeypatch):
