@@ -9,6 +9,7 @@ from pair_checks import check_pair
 
 from symplateau import Data, Network, Problem, find_plateau, kernels
 from symplateau.claims import cases, copies, curvature, expansions, formulas, predictions, probes
+from symplateau.symbolic import derivations
 
 ACTIVATIONS = {
     "tanh": mpmath.tanh,
@@ -27,6 +28,14 @@ LOSSES = {
     "poisson": lambda y, t: mpmath.exp(y) - t * y,
 }
 POINTS = (-1000.0, -20.0, -3.1, -0.7, -1e-9, 1e-5, 0.4, 2.2, 20.0, 1000.0)
+
+
+@functools.cache
+def definitions():
+    """What each kernel is printed from."""
+    return {
+        kernel.name: kernel for name in derivations.names() for kernel in derivations.derive(name).kernels
+    }
 
 
 @functools.cache

@@ -127,6 +127,9 @@ class Backend(CodePrinter):
             code = printed if condition == sp.true else self.where(self.code(condition), printed, code)
         return code
 
+    def _print_Held(self, expression: sp.Expr) -> str:
+        return f"({self.code(expression.args[0])})"
+
     def _print_Relational(self, expression: sp.Expr) -> str:
         return f"{self.code(expression.lhs)} {expression.rel_op} {self.code(expression.rhs)}"
 

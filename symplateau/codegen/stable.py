@@ -18,11 +18,27 @@ class Stable(sp.Function):
     def safe(self) -> sp.Expr:
         return self.textbook()
 
+    def sided(self) -> sp.Expr:
+        """A safe form that is exact on each side of 0, so that autodiff finds its derivatives there too."""
+        return self.safe()
+
+
+def _oriented(x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    """x as a number times an expression that is the same for x and -x, so that it is computed once."""
+    factor, rest = x.as_content_primitive()
+    return (-factor, -rest) if rest.could_extract_minus_sign() else (factor, rest)
+
 
 def _decay(x: sp.Expr) -> sp.Expr:
-    """exp(-|x|), spelled the same for x and -x so that it is computed once."""
-    factor, rest = x.as_content_primitive()
-    return sp.exp(-factor * sp.Abs(-rest if rest.could_extract_minus_sign() else rest))
+    """exp(-|x|)."""
+    factor, rest = _oriented(x)
+    return sp.exp(-abs(factor) * sp.Abs(rest))
+
+
+def _is_above(x: sp.Expr) -> sp.Expr:
+    """Whether `_decay` takes |x| for x, and not for -x."""
+    factor, rest = _oriented(x)
+    return rest < 0 if factor < 0 else rest >= 0
 
 
 class Tanh(Stable):
@@ -62,6 +78,10 @@ class Sigmoid(Stable):
         x = self.args[0]
         return Larger(_decay(x), Sign(x)) / (1 + _decay(x))
 
+    def sided(self) -> sp.Expr:
+        x = self.args[0]
+        return sp.Piecewise((1, _is_above(x)), (_decay(x), True)) / (1 + _decay(x))
+
 
 class Softplus(Stable):
     def fdiff(self, argindex: int = 1) -> sp.Expr:
@@ -74,6 +94,10 @@ class Softplus(Stable):
         x = self.args[0]
         return Larger(x, 0) + Log1p(_decay(x))
 
+    def sided(self) -> sp.Expr:
+        x = self.args[0]
+        return sp.Piecewise((x, _is_above(x)), (0, True)) + Log1p(_decay(x))
+
 
 class Erfc(Stable):
     """SymPy's own erfc turns erfc(-x) into 2 - erfc(x), which cancels. Printed as it stands."""
@@ -85,12 +109,22 @@ class Erfc(Stable):
     def textbook(self) -> sp.Expr:
         return 1 - sp.erf(self.args[0])
 
-    def safe(self) -> sp.Expr:
-        return self
+
+class Held(Stable):
+    """Its argument, which SymPy then cannot merge with what surrounds it. Printed as it stands."""
+
+    def textbook(self) -> sp.Expr:
+        return self.args[0]
 
 
 class Log1p(sp.Function):
     """log(1 + x); only safe forms hold it."""
+
+    is_real = True
+
+
+class Expm1(sp.Function):
+    """exp(x) - 1; only safe forms hold it."""
 
     is_real = True
 
@@ -112,10 +146,44 @@ def textbook(expression: sp.Expr) -> sp.Expr:
     return expression.replace(lambda e: isinstance(e, Stable), lambda e: e.textbook())
 
 
-def safe(expression: sp.Expr) -> sp.Expr:
-    """The expression in operations that floating point performs accurately."""
+def safe(expression: sp.Expr, sided: bool = False) -> sp.Expr:
+    """The expression in operations that floating point performs accurately; `sided` is for autodiff."""
     expression = expression.replace(lambda e: isinstance(e, sp.Piecewise), _ramp)
-    return expression.replace(lambda e: isinstance(e, Stable), lambda e: e.safe())
+    expression = expression.replace(lambda e: e.is_Pow and not e.exp.is_integer, _root)
+    rewritten = Tanh | Sech2 | Sigmoid | Softplus
+    return expression.replace(lambda e: isinstance(e, rewritten), lambda e: e.sided() if sided else e.safe())
+
+
+def _root(power: sp.Expr) -> sp.Expr:
+    """A root of a function that underflows in its tail, where the root's slope would be infinite."""
+    base, exponent = power.args
+    if isinstance(base, Sech2):
+        decay = _decay(2 * base.args[0])
+        return sp.exp(exponent * decay.exp) * (2 / (1 + decay)) ** (2 * exponent)
+    return sp.exp(-exponent * Softplus(-base.args[0])) if isinstance(base, Sigmoid) else power
+
+
+def small_arguments(expression: sp.Expr) -> sp.Expr:
+    """log(1 + x), exp(x) - 1, 1 - cos x and √(1 + x) - 1 in forms that keep their digits for small x."""
+
+    def rewritten(node: sp.Expr) -> sp.Expr:
+        if isinstance(node, sp.log) and node.args[0].is_Add and node.args[0].as_coeff_Add()[0] == 1:
+            return Log1p(node.args[0] - 1)
+        if node.is_Add and len(node.args) == 2:
+            level, rest = node.as_coeff_Add()
+            if level and isinstance(function := -rest / level, sp.exp | sp.cos):
+                x = function.args[0]
+                return level * (-Expm1(x) if isinstance(function, sp.exp) else 2 * sp.sin(x / 2) ** 2)
+            if (
+                level
+                and function.is_Pow
+                and function.exp == sp.S.Half
+                and function.base.as_coeff_Add()[0] == 1
+            ):
+                return level * (1 - function.base) / (1 + function)
+        return node
+
+    return expression.replace(lambda e: isinstance(e, sp.log | sp.Add), rewritten)
 
 
 def _ramp(pieces: sp.Expr) -> sp.Expr:
@@ -129,6 +197,9 @@ def _ramp(pieces: sp.Expr) -> sp.Expr:
 
 def stabilize(expression: sp.Expr) -> sp.Expr:
     """Recognize the stable functions in an expression, however it spells them."""
+    expression = expression.replace(sp.coth, lambda x: 1 / sp.tanh(x))
+    expression = expression.replace(lambda e: e.is_Add and len(e.args) == 2, _root_sum)
+    expression = expression.replace(lambda e: e.is_Pow and e.exp.is_Integer and e.exp < 0, _over_odd)
     if expression.has(sp.cosh, sp.sech):
         expression = expression.replace(sp.sech, lambda x: 1 / sp.cosh(x))
         expression = expression.replace(lambda e: e.is_Mul, _sinh_over_cosh)
@@ -136,6 +207,7 @@ def stabilize(expression: sp.Expr) -> sp.Expr:
     expression = expression.replace(lambda e: e.is_Add and len(e.args) == 2, _saturating_sum)
     expression = expression.replace(lambda e: isinstance(e, sp.log) or e.is_Pow, _exponential_sum)
     if expression.has(Sigmoid):
+        expression = expression.replace(sp.log, _log_sigmoid)
         expression = expression.replace(lambda e: e.is_Mul and e.has(sp.exp), _absorb_exponentials)
     return expression.replace(sp.tanh, Tanh)
 
@@ -154,6 +226,36 @@ def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp
         else:
             jet.append(slope := sp.factor(slope))
     return jet
+
+
+def _root_sum(total: sp.Expr) -> sp.Expr:
+    """x + √(x² + c), which cancels in one tail, is √c exp(asinh(x/√c))."""
+    for term, other in (total.args, total.args[::-1]):
+        level, root = other.as_coeff_Mul()
+        if root.is_Pow and root.exp == sp.S.Half and term.free_symbols:
+            constant = sp.expand(root.base - (term / level) ** 2)
+            if constant.is_number and constant.is_positive:
+                return level * sp.sqrt(constant) * sp.exp(sp.asinh(term / level / sp.sqrt(constant)))
+    return total
+
+
+def _over_odd(power: sp.Expr) -> sp.Expr:
+    """A negative power of sinh x or of exp(x) - 1, which overflow."""
+    base, exponent = power.args
+    if isinstance(base, sp.sinh):
+        return (sp.tanh(base.args[0]) * sp.cosh(base.args[0])) ** exponent
+    level, rest = base.as_coeff_Add()
+    if level and isinstance(growth := -rest / level, sp.exp):
+        return (-level * sp.tanh(growth.exp / 2)) ** exponent * Sigmoid(-growth.exp) ** -exponent
+    return power
+
+
+def _log_sigmoid(argument: sp.Expr) -> sp.Expr:
+    """log σ(x) and log(1 - σ(x)), whose arguments underflow."""
+    for sign, function in ((-1, argument), (1, 1 - argument)):
+        if isinstance(function, Sigmoid):
+            return -Softplus(sign * function.args[0])
+    return sp.log(argument)
 
 
 def _sinh_over_cosh(product: sp.Expr) -> sp.Expr:

@@ -57,7 +57,7 @@ class _Function:
 
     @functools.cached_property
     def smooth(self) -> bool:
-        """False if it has a kink, where a second derivative would silently miss a delta."""
+        """False if it may have a kink, where a second derivative would silently miss a delta."""
         if isinstance(self.source, str):
             return hasattr(kernels, f"{self.source}_jet2")
         return _symbolic().is_smooth(self.source, _symbolic().a if self.arity == 1 else _symbolic().y)
@@ -65,8 +65,9 @@ class _Function:
     def require_smooth(self) -> None:
         if not self.smooth:
             raise AssumptionError(
-                f"The {self.kind} {self.name} has a kink, and this needs its second derivative. Try a "
-                "smooth one, such as softplus or GELU in place of ReLU; `diagnose` works without."
+                f"The {self.kind} {self.name} has a kink, or cannot be shown to have none, and this "
+                "needs its second derivative. Try a smooth one, such as softplus or GELU in place of ReLU; "
+                "`diagnose` works without."
             )
 
 
@@ -78,7 +79,8 @@ def _source(function: _Function, order: int, target: str) -> tuple[str, str]:
     if function.source == SOFTMAX:
         kernel = _symbolic().softmax_kernel()
     else:
-        kernel = getattr(_symbolic(), f"{function.kind}_kernel")(function.kind, function.expression, order)
+        make = getattr(_symbolic(), f"{function.kind}_kernel")
+        kernel = make(function.kind, function.expression, order, floats=target == "numpy")
     return kernel.name, module_source("Generated in memory.", [kernel], target)
 
 
@@ -91,6 +93,10 @@ def _kernel(function: _Function, order: int, domain: Domain) -> Callable[..., tu
     if kernel is None:
         name, source = _source(function, order, domain.target)
         kernel = getattr(domain.load(source), name)
+        if not isinstance(function.source, str):
+            from symplateau.symbolic.accuracy import with_limits
+
+            kernel = with_limits(kernel, [function.source], order, domain)
     return kernel if order else lambda *arguments: (kernel(*arguments),)
 
 

@@ -9,6 +9,8 @@ from symplateau.codegen.kernel import Kernel, rename
 from symplateau.codegen.stable import derivatives
 from symplateau.codegen.tensors import Largest, Total, tensor
 from symplateau.errors import AssumptionError, InputError
+from symplateau.symbolic.accuracy import checked_derivative
+from symplateau.symbolic.smoothness import is_smooth
 
 a, y, t = sp.symbols("a y t", real=True)
 
@@ -36,7 +38,7 @@ Constants = dict[sp.Symbol, sp.Symbol]  # the user's symbol for each of ours
 # A constant keeps its name only if that means nothing else in any target's code.
 _CONSTANT_NAMES = {*greeks, *"bcdefghkmnqruvwxz"} - {"lambda", "pi"}
 
-_KINKS = (sp.Abs, sp.Max, sp.Min, sp.Heaviside, sp.sign, sp.Piecewise, sp.floor, sp.ceiling, sp.Mod, sp.frac)
+_CHOICES = [sp.Abs, sp.Max, sp.Min, sp.Heaviside, sp.sign]
 
 
 def activation_expression(activation: Any) -> sp.Expr:
@@ -114,28 +116,29 @@ def require_smooth(expression: sp.Expr, variable: sp.Symbol) -> None:
         )
 
 
-def is_smooth(expression: sp.Expr, variable: sp.Symbol) -> bool:
-    """False if the expression is pieced together in `variable`, or has a root that may vanish."""
-    roots = [p for p in expression.atoms(sp.Pow) if p.base.is_zero is None and p.base.is_nonnegative]
-    suspects = [*expression.atoms(*_KINKS), *(p for p in roots if not p.exp.is_integer)]
-    return not any(suspect.has(variable) for suspect in suspects)
+def jet(expression: sp.Expr, variable: sp.Symbol, order: int, floats: bool = True) -> list[sp.Expr]:
+    """Derivatives up to `order`, in stable forms. At a kink they are one-sided.
 
-
-def jet(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp.Expr]:
-    """Stable derivatives up to `order`. At a kink they are one-sided."""
+    For `floats` each is compared with mpmath, and may come in pieces. Otherwise each is one closed form.
+    """
     if not is_smooth(expression, variable):
-        expression = expression.rewrite([sp.Abs, sp.Max, sp.Min, sp.Heaviside, sp.sign], sp.Piecewise)
-    return derivatives(expression, variable, order)
+        expression = expression.rewrite(_CHOICES, sp.Piecewise)
+    if not floats or expression in (ACTIVATIONS | LOSSES).values():  # the tests compare the built-in ones
+        return derivatives(expression, variable, order)
+    return [checked_derivative(expression, variable, k) for k in range(order + 1)]
 
 
-def activation_kernel(name: str, expression: sp.Expr, order: int) -> Kernel:
-    """`name(a)` for order 0, and `name_jet<order>(a)` above it."""
-    return _jet_kernel(name, "φ(a)", [a], jet(expression, a, order))
+def activation_kernel(name: str, expression: sp.Expr, order: int, floats: bool = True) -> Kernel:
+    """`name(a)` for order 0, and `name_jet<order>(a)` above it. Any constants follow a."""
+    constants = sorted(expression.free_symbols - {a}, key=str)
+    return _jet_kernel(name, "φ(a)", [a, *constants], jet(expression, a, order, floats))
 
 
-def loss_kernel(name: str, expression: sp.Expr, order: int) -> Kernel:
-    """`name(y, t)` for order 0, and `name_jet<order>(y, t)` above it."""
-    return _jet_kernel(name, "ℓ(y, t) of each output y with target t", [y, t], jet(expression, y, order))
+def loss_kernel(name: str, expression: sp.Expr, order: int, floats: bool = True) -> Kernel:
+    """`name(y, t)` for order 0, and `name_jet<order>(y, t)` above it. Any constants follow t."""
+    arguments = [y, t, *sorted(expression.free_symbols - {y, t}, key=str)]
+    what = "ℓ(y, t) of each output y with target t"
+    return _jet_kernel(name, what, arguments, jet(expression, y, order, floats))
 
 
 def _jet_kernel(name: str, what: str, arguments: list[sp.Symbol], values: list[sp.Expr]) -> Kernel:

@@ -63,6 +63,14 @@ def test_check_finds_missing_stale_and_orphaned_files(tmp_path, capsys):
 
 
 @pytest.mark.usefixtures("two_files")
+def test_a_clone_with_windows_line_endings_is_fresh(tmp_path):
+    assert cli.main(["derive", "--out", str(tmp_path)]) == 0
+    for path in tmp_path.rglob("*.*"):
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert cli.main(["derive", "--check", "--out", str(tmp_path)]) == 0
+
+
+@pytest.mark.usefixtures("two_files")
 def test_derive_does_not_overwrite_a_file_of_the_users(tmp_path):
     (tmp_path / "derivations").mkdir()
     (tmp_path / "derivations/a.md").write_text("mine")

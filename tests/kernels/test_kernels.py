@@ -6,10 +6,11 @@ import sys
 
 import numpy as np
 import pytest
-from kernel_checks import check
+from kernel_checks import check, definitions
 from numpy.testing import assert_allclose
 
 from symplateau import SymplateauError, kernels
+from symplateau.codegen.tensors import rank
 
 
 @pytest.mark.parametrize("name", kernels.__all__)
@@ -74,18 +75,7 @@ def test_kernels_import_without_sympy_or_numba():
 def test_kernels_broadcast_over_batches_and_take_integer_lists(name):
     kernel, rng = getattr(kernels, name), np.random.default_rng(0)
     arguments = list(inspect.signature(kernel).parameters)
-    source = inspect.getsource(kernel)
-    if name.startswith("r_"):
-        ranks = dict.fromkeys(arguments, 2)
-    elif name.startswith("moment_"):
-        ranks = {argument: {"x": 2, "v_star": 0}.get(argument, 1) for argument in arguments}
-    elif "axis=-1" in source or name.endswith("_gradient"):
-        ranks = {argument: int(argument not in ("top", "bottom")) for argument in arguments}
-    elif name.startswith(("sum_", "preconditioner_")) or set(arguments) <= {"a", "y", "t"}:
-        ranks = dict.fromkeys(arguments, 0)
-    else:
-        by_rank = ["", "a u w w1 w2 w_star P G g_w", "H Q S", "K T", "N"]
-        ranks = {s: next((r for r, names in enumerate(by_rank) if s in names.split()), 0) for s in arguments}
+    ranks = {str(a): 2 if name.startswith("r_") else rank(a) for a in definitions()[name].arguments}
     values = [rng.integers(1, 30, size=(2,) * ranks[s]) for s in arguments]
 
     def outputs(*values):

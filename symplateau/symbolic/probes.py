@@ -1,0 +1,155 @@
+"""Compare a float64 form of a derivative with mpmath: near zero, in the tails and at large offsets.
+
+The reference comes from finite differences of the expression as it was written, so it shares neither a
+rewriting nor a rule of differentiation with the forms that it judges.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symplateau.codegen.kernel import Kernel, compile_kernel
+from symplateau.symbolic.smoothness import as_quotients
+from symplateau.validation import EPS, Array
+
+# Distances from a landmark, in its scale. The odd factor keeps them off a kink at a round number.
+_DISTANCES = 1.0137 * np.array(
+    [1e-12, 1e-8, 1e-5, 1e-3, *np.geomspace(1 / 64, 64, 25), 90, 200, 400, 720, 1e3, 1e4, 1e6, 1e8]
+)
+_MOST_LANDMARKS = 4
+_STEP_BITS = 100  # a difference errs by about its step, which must be far below float64's rounding
+_NEGLIGIBLE = 1e-100  # smaller errors do not count, and 400 bits resolve them
+_LARGEST_ARGUMENT_BITS = 1500  # exp(1000) passes; mpmath would never finish exp(exp(1e8))
+_ROUNDINGS = 32  # allowed in the value; each derivative may have twice as many as the one before
+
+
+class Landmark(NamedTuple):
+    """A point where an argument or a denominator vanishes, and the distance over which that changes by 1."""
+
+    center: float
+    scale: float
+    is_exact: bool  # whether a form can find the distance from it without rounding
+
+
+def landmarks(expression: sp.Expr, x: sp.Symbol, values: Mapping[sp.Symbol, float]) -> list[Landmark]:
+    """The origin, and the points where cancellation is likely, for these values of the other symbols."""
+    expression = as_quotients(expression)
+    denominators = [power.base for power in expression.atoms(sp.Pow) if power.exp.is_negative]
+    inner = [*denominators, *sp.ordered(inner_expressions(expression))]
+    found = [Landmark(0.0, 1.0, True)]
+    for candidate in inner:
+        polynomial = candidate.xreplace({s: sp.Rational(v) for s, v in values.items()}).as_poly(x)
+        if polynomial is None or polynomial.degree() < 1:
+            continue
+        coefficients = [float(c) for c in polynomial.all_coeffs()]
+        scale = 2.0 ** -round(math.log2(abs(coefficients[0])) / polynomial.degree())
+        for root in (float(z.real) for z in np.roots(coefficients) if abs(z.imag) <= 1e-4 * abs(z.real)):
+            is_exact = (
+                polynomial.degree() == 1 and abs(polynomial.LC()) == 1 and polynomial(sp.Rational(root)) == 0
+            )
+            # One landmark serves those within a few of its own scales.
+            if not any(
+                abs(root - m.center) <= 1e-4 * m.scale and 1 / 8 <= scale / m.scale <= 8 for m in found
+            ):
+                found.append(Landmark(root, scale, bool(is_exact)))
+    return found[:_MOST_LANDMARKS]
+
+
+def inner_expressions(expression: sp.Expr) -> set[sp.Expr]:
+    """What the expression's functions and powers are applied to."""
+    outer = expression.atoms(sp.Function, sp.Pow)
+    return {a for node in outer for a in node.args if isinstance(a, sp.Expr) and a.free_symbols}
+
+
+class Probes:
+    """Points along `x`, for fixed values of the other symbols, with the true derivatives up to `order`."""
+
+    def __init__(
+        self, expression: sp.Expr, x: sp.Symbol, values: Mapping[sp.Symbol, float], order: int, smooth: bool
+    ) -> None:
+        self.symbols, self.others = (x, *values), list(values.values())
+        self.landmarks = landmarks(expression, x, values)
+        self._context = mpmath.MPContext()
+        self._function = self._in_mpmath(expression)
+
+        offsets = [*-_DISTANCES, *_DISTANCES, *([0.0] if smooth else [])]
+        points = sorted({m.center + m.scale * offset for m in self.landmarks for offset in offsets})
+        # Inner arguments come first, so that each is known to be tractable before its function is called.
+        for argument in sp.ordered(a for a in inner_expressions(expression) if not a.is_rational_function()):
+            size = self._in_mpmath(argument)
+            points = [p for p in points if not self._context.mag(size(p)) > _LARGEST_ARGUMENT_BITS]
+        self.points = np.array(points)
+        self.exact = [self.derivatives(point, order + 1) for point in points]
+        self.true = np.array(self.exact, float).T
+        for index in np.flatnonzero(np.isin(points, [mark.center for mark in self.landmarks])):
+            # At a true pole or branch point, the highest difference falls when the step grows.
+            coarse = self.derivatives(points[index], order + 1, stride=16)[-1]
+            if abs(self.exact[index][-1]) > 1 + 2 * abs(coarse):
+                self.true[:, index] = np.nan
+
+    def _in_mpmath(self, expression: sp.Expr) -> Callable[[Any], Any]:
+        kernel = compile_kernel(Kernel("evaluate", "", self.symbols, expression), "mpmath")
+        context = kernel.__globals__["mpmath"] = self._context
+
+        def evaluate(point: Any) -> Any:
+            try:
+                with np.errstate(all="ignore"):
+                    value = context.convert(
+                        np.asarray(kernel(*map(context.mpf, (point, *self.others)))).item()
+                    )
+            except (ArithmeticError, ValueError, TypeError, context.NoConvergence):  # a pole, or not real
+                return context.nan
+            return value.real if value.imag == 0 else context.nan
+
+        return evaluate
+
+    def derivatives(self, point: float, order: int, stride: int = 1) -> list[Any]:
+        """Derivatives 0 to `order`, from values just beside the point, which may itself be 0/0."""
+        context = self._context
+        with context.workprec(400 + _STEP_BITS * order):
+            step = context.ldexp(stride, -_STEP_BITS)
+            row, found = [self._function(point + (k + 0.5) * step) for k in range(order + 1)], []
+            while row:
+                found.append(row[0])
+                row = [(right - left) / step for left, right in itertools.pairwise(row)]
+        return found
+
+    def errors(self, form: sp.Expr, order: int) -> Array:
+        """The error of a form at each point, where 1 is what rounding excuses.
+
+        It is inf where the form overflows on its way, and NaN where the true value is no real float.
+        """
+        values, (true, slope) = self._in_floats(form), self.true[order : order + 2]
+        distances = [abs(self.points - m.center) + m.scale * 2.0**-40 for m in self.landmarks if m.is_exact]
+        with np.errstate(all="ignore"):
+            # Rounding the distance from a landmark moves the value too.
+            allowed = (
+                _ROUNDINGS * 2**order * EPS * (abs(true) + np.min(distances, 0) * abs(slope)) + _NEGLIGIBLE
+            )
+            errors = np.minimum(abs(values - true) / allowed, 1 / EPS)
+        return np.where(np.isfinite(allowed), np.where(np.isfinite(values), errors, np.inf), np.nan)
+
+    def _in_floats(self, form: sp.Expr) -> Array:
+        kernel = _compiled(form, self.symbols)
+
+        def evaluate(points: Array) -> Array:
+            try:
+                with np.errstate(all="raise", under="ignore"):
+                    return kernel(points, *self.others)
+            except FloatingPointError:  # a hidden overflow would spoil a gradient, and warn the user
+                if len(points) == 1:
+                    return np.array([np.nan])
+                return np.concatenate([evaluate(half) for half in np.array_split(points, 2)])
+
+        return evaluate(self.points)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(form: sp.Expr, symbols: Sequence[sp.Symbol]) -> Callable[..., Array]:
+    return compile_kernel(Kernel("evaluate", "", symbols, form))
