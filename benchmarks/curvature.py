@@ -5,6 +5,7 @@ of a jitted function, and nothing is converted inside a timed call.
 """
 
 import functools
+import os
 
 import jax
 import jax.numpy as jnp
@@ -102,8 +103,11 @@ def beside(seconds, ours):
 
 def product_row(sizes, samples, loss):
     problem, theta, direction = build(sizes, samples, loss)
-    setup, operator = once(lambda: problem.hessian_operator(theta))
-    first, ours, product = measure(lambda: operator @ direction, SECONDS)
+    os.environ.pop("SYMPLATEAU_COMPILE_AFTER", None)
+    first, _ = once(lambda: problem.hessian_operator(theta) @ direction)
+    os.environ["SYMPLATEAU_COMPILE_AFTER"] = "0"  # later products are timed in compiled code
+    operator = problem.hessian_operator(theta)
+    _, ours, product = measure(lambda: operator @ direction, SECONDS)
     peers = [*jax_products(problem, theta, direction, loss), torch_product(problem, theta, direction, loss)]
     timings = [measure(peer, SECONDS) for peer in peers]
     for _, _, parts in timings:
@@ -113,7 +117,7 @@ def product_row(sizes, samples, loss):
         *("-".join(map(str, sizes)), f"{problem.size:,}", f"{samples:,}", duration(ours)),
         *(beside(later, ours) for _, later, _ in timings),
         duration(measure(lambda: plain @ direction, SECONDS)[1]),
-        f"{duration(setup + first)} / {duration(timings[0][0])}",
+        f"{duration(first)} / {duration(timings[0][0])}",
     )
 
 
@@ -136,7 +140,7 @@ def dense_row(sizes, samples, loss):
 
 def main():
     shape, first = ("Network", "Parameters", "Samples"), "First call, ours / JAX"
-    header(*shape, "Product", "JAX jvp of grad", "jax.linearize", "PyTorch", "Ours without Numba", first)
+    header(*shape, "Product", "JAX jvp of grad", "jax.linearize", "PyTorch", "Ours in NumPy", first)
     for case in PRODUCTS:
         product_row(*case)
     header(*shape, "Dense Hessian", "jax.hessian", first)

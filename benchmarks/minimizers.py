@@ -8,25 +8,29 @@ import sympy as sp
 from timing import header, row
 
 import symplateau as spl
-from symplateau.curvature import Adaptive, Jacobi
+from symplateau.curvature import Adaptive
 
 SEEDS = range(5)
 BUDGET = 20_000
 DESCENT, MOMENTUM, SCG = {"method": "gd", "momentum": 0}, {"method": "gd"}, {"method": "scg"}
 METHODS = [
-    ("Descent", DESCENT, "none", None),
+    ("L-BFGS", {"method": "lbfgs"}, "default", None),
+    ("L-BFGS", {"method": "lbfgs"}, "identity", "identity"),
+    ("Newton", {"method": "newton"}, "–", None),
+    ("Descent", DESCENT, "identity", "identity"),
     ("Descent", DESCENT, "adaptive", "adaptive"),
     ("Descent", DESCENT, "adaptive, flat regions only", Adaptive(flat_only=True)),
     ("Descent", DESCENT, "adaptive, (4.14)", Adaptive("condition")),
     ("Descent", DESCENT, "adaptive, (4.15)", Adaptive("variance")),
     ("Descent", DESCENT, "Jacobi", "jacobi"),
-    ("Momentum 0.9", MOMENTUM, "none", None),
+    ("Momentum 0.9", MOMENTUM, "default", None),
+    ("Momentum 0.9", MOMENTUM, "identity", "identity"),
     ("Momentum 0.9", MOMENTUM, "adaptive", "adaptive"),
     ("Momentum 0.9", MOMENTUM, "Jacobi", "jacobi"),
-    ("SCG", SCG, "none", None),
+    ("SCG", SCG, "default", None),
+    ("SCG", SCG, "identity", "identity"),
     ("SCG", SCG, "adaptive", "adaptive"),
     ("SCG", SCG, "Jacobi", "jacobi"),
-    ("SCG", SCG, "Jacobi, damping 1e-2", Jacobi(1e-2)),
 ]
 
 

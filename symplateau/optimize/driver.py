@@ -42,11 +42,13 @@ class Run:
         At the start, and after each step.
     reason : str
         Why it ended: "converged", "stalled", "stopped", "budget" or "diverged".
+    at_rounding : bool
+        Whether it converged only as far as rounding allows, and short of the default tolerance.
     """
 
     def __init__(self, view: Metered, start: Array, whiten: bool) -> None:
         self._view, self._start, self._first_cost = view, start, view.meter.cost
-        self.steps, self.reason = 0, ""
+        self.steps, self.reason, self.at_rounding = 0, "", False
         self.losses: list[float] = []
         units = view.natural_units(start)
         self._move_to(view.at(start))
@@ -64,36 +66,49 @@ class Run:
 
 
 class _GradientTest:
-    """Whether each entry of the gradient is below `tolerance` times the size of the samples' terms in it."""
+    """Whether each entry of the gradient is below `tolerance` times the size of the samples' terms in it.
 
-    def __init__(self, view: Metered, run: Run, tolerance: float | None) -> None:
-        self.view, self.run, self.natural = view, run, run.natural
+    The last `patience` steps must also have gained next to nothing.
+    """
+
+    def __init__(self, view: Metered, run: Run, tolerance: float | None, patience: int) -> None:
+        self.view, self.run, self.patience = view, run, patience
         self.tolerance, self.accepts_rounding = tolerance or TOLERANCE, tolerance is None
-        self.allowed = self.tolerance * view.gradient_scale(run.theta)
-        self.measured_at = 0
+        self.allowed, self.measured_at = self.tolerance * view.gradient_scale(run.theta), 0
 
-    def passes(self, afresh: bool = False) -> bool:
+    def passes(self, at_rest: bool = False) -> bool:
         run = self.run
-        if not (afresh or run.steps >= self.measured_at + _SCALE_INTERVAL or self._is_small()):
+        is_due = at_rest or run.steps >= self.measured_at + _SCALE_INTERVAL
+        if not (is_due or (self._is_within(self.allowed) and self._is_level())):
             return False
         if run.steps > self.measured_at:  # a scale from further uphill would be too lenient
             # Where a penalty drives the weights to 0, the scale vanishes with the gradient.
-            least = EPS * abs(run.loss) / self.natural.first_units
+            least = EPS * abs(run.loss) / run.natural.first_units
             self.allowed = self.tolerance * np.maximum(self.view.gradient_scale(run.theta), least)
             self.measured_at = run.steps
-        is_small = self._is_small() and bool(np.isfinite(self.allowed).all())
-        return is_small and self.natural.relative(run.gradient, self.allowed) <= 1
-
-    def _is_small(self) -> bool:
-        return np.count_nonzero(np.abs(self.run.gradient) <= self.allowed) == self.view.size
+        return self._is_within(self.allowed) and (at_rest or self._is_level())
 
     def is_rounding(self) -> bool:
-        allowed = np.maximum(self.allowed, self.view.rounding(self.run.theta).gradient)
-        return bool((np.abs(self.run.gradient) <= allowed).all() and np.isfinite(allowed).all())
+        return self._is_within(np.maximum(self.allowed, self.view.rounding(self.run.theta).gradient))
+
+    def _is_within(self, allowed: Array) -> bool:
+        gradient = self.run.gradient
+        if np.count_nonzero(np.abs(gradient) <= allowed) < len(gradient):
+            return False
+        return bool(np.isfinite(allowed).all()) and self.run.natural.relative(gradient, allowed) <= 1
+
+    def _is_level(self) -> bool:
+        losses = self.run.losses
+        if len(losses) <= self.patience:
+            return False
+        size = max(abs(losses[-1]), self.tolerance * abs(losses[0]))
+        return losses[-1 - self.patience] - losses[-1] <= self.tolerance * size
 
     def reason_at_rest(self) -> str:
-        converged = self.passes(afresh=True) or (self.accepts_rounding and self.is_rounding())
-        return "converged" if converged else "stalled"
+        if self.passes(at_rest=True):
+            return "converged"
+        self.run.at_rounding = self.accepts_rounding and self.is_rounding()
+        return "converged" if self.run.at_rounding else "stalled"
 
 
 @np.errstate(all="ignore")
@@ -137,7 +152,9 @@ def descend(
     """
     view = objective if isinstance(objective, Metered) else Metered(objective)
     method, run = method or LBFGS(), Run(view, start, whiten)
-    test = _GradientTest(view, run, tolerance)
+    # Where offsets cannot be undone, a small gradient may hide a long valley, and only more steps show it.
+    is_blind = whiten and method.monotone and not run.natural.whitens
+    test = _GradientTest(view, run, tolerance, patience=_IDLE_STEPS if is_blind else 0)
     points = method.points(view, run.point, preconditioner or run.natural)
     least, idle = math.inf, 0
     while not run.reason:

@@ -27,6 +27,8 @@ _MAX_EVALUATIONS = 100_000
 
 _MESSAGES = {
     "converged": "The gradient meets the tolerance.",
+    "rounding": "The gradient is within its rounding, and the loss has stopped falling. That does not rule "
+    "out a shallow valley, as inputs with large offsets make; standardize them, or use more precision.",
     "target": "The loss has reached the target.",
     "steps": "The steps are done; the gradient does not meet the tolerance.",
     "rest": "No step lowers the loss by more than rounding, so the run ended before its `steps`.",
@@ -140,7 +142,7 @@ def minimize(
         run = descend(
             view, theta, stepper, stop=stop, budget=budget, tolerance=tolerance, preconditioner=A, whiten=True
         )
-    reason = "target" if run.loss <= enough else run.reason
+    reason = "target" if run.loss <= enough else "rounding" if run.at_rounding else run.reason
     if reason == "stopped":
         reason = "steps" if run.steps >= most else "callback"
     return _finished(_result(run, view.meter), "rest" if reason == "stalled" and steps else reason)
@@ -184,7 +186,7 @@ def _result(run: Run, meter: Meter) -> OptimizeResult:
 
 
 def _finished(result: OptimizeResult, reason: str) -> OptimizeResult:
-    success = reason in ("converged", "target")
+    success = reason in ("converged", "rounding", "target")
     result.update(success=success, status=int(not success), message=_MESSAGES[reason])
     if reason in ("budget", "stalled", "diverged"):
         error = MinimizeError(

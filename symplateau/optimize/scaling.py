@@ -24,6 +24,7 @@ class Natural(Preconditioner):
     def __init__(self, objective: Objective, units: Array, loss: float, whiten: bool) -> None:
         self.objective, self.first_units, self._updates, self._due = objective, units, 0, self.interval
         self._inputs = _Inputs.of(objective.input_layer, objective.frozen) if whiten else None
+        self.whitens = self._inputs is not None
         self._rescale(units, abs(loss))
 
     def _rescale(self, units: Array, stiffness: float) -> None:

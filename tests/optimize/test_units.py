@@ -106,3 +106,10 @@ def test_a_hidden_layer_on_raw_data():
     problem = spl.Problem(network, spl.Data(inputs, labels), "softmax_cross_entropy", penalty=1e-3)
     result = spl.minimize(problem, network.initialize(0), max_evaluations=5000)
     assert np.mean(network.predict(result.x, inputs).argmax(axis=1) == labels) > 0.95
+
+
+@pytest.mark.parametrize("options", [{"method": "newton"}, {"preconditioner": "identity"}])
+def test_a_method_that_offsets_defeat_does_not_claim_success(options):
+    problem = spl.Problem(spl.Network([6, 1]), spl.Data(PLAIN + 1e11, TARGETS))
+    result = spl.minimize(problem, np.zeros(7), steps=100, **options)
+    assert result.fun > 1 and not result.success
