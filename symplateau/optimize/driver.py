@@ -14,6 +14,9 @@ from symplateau.optimize.scaling import Natural
 from symplateau.validation import EPS, Array
 
 TOLERANCE = 1e-9
+_LOOSEST = (
+    1e-3  # the tolerance that rounding may excuse; above it, too few digits are left to call θ critical
+)
 _SCALE_INTERVAL = 500  # steps between looks at the gradient's scale, each of which costs a few passes
 _IDLE_STEPS = 10  # without a new least loss, after which the gradient is compared with its rounding
 
@@ -95,7 +98,8 @@ class _GradientTest:
         gradient = self.run.gradient
         if np.count_nonzero(np.abs(gradient) <= allowed) < len(gradient):
             return False
-        return bool(np.isfinite(allowed).all()) and self.run.natural.relative(gradient, allowed) <= 1
+        terms = self.allowed / self.tolerance
+        return bool(np.isfinite(allowed).all()) and self.run.natural.is_small(gradient, allowed, terms)
 
     def _is_level(self) -> bool:
         losses = self.run.losses
@@ -107,7 +111,8 @@ class _GradientTest:
     def reason_at_rest(self) -> str:
         if self.passes(at_rest=True):
             return "converged"
-        self.run.at_rounding = self.accepts_rounding and self.is_rounding()
+        is_small = self._is_within(self.allowed * (_LOOSEST / self.tolerance))
+        self.run.at_rounding = self.accepts_rounding and is_small and self.is_rounding()
         return "converged" if self.run.at_rounding else "stalled"
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from symplateau.curvature.preconditioners import Curvature, Preconditioner
-from symplateau.model.protocols import InputLayer, Objective
+from symplateau.model.protocols import ROUNDINGS, InputLayer, Objective
 from symplateau.validation import EPS, Array
 
 _MAX_WHITENED = 2_000  # inputs; their covariance takes seconds beyond that
@@ -57,15 +57,18 @@ class Natural(Preconditioner):
         image = self.scales * gradient
         return image if self._inputs is None else self._inputs.mixed(image, True)
 
-    def relative(self, gradient: Array, scale: Array) -> float:
-        """The largest entry of the first layer's whitened gradient, relative to the `scale` of its terms.
+    def is_small(self, gradient: Array, allowed: Array, terms: Array) -> bool:
+        """Whether the first layer's gradient is as small as `allowed` on whitened inputs too.
 
         With an offset in the inputs, the plain gradient is small long before the weights are right.
+        Whitening magnifies the rounding of the gradient's `terms`, and that much more is allowed.
         """
         if (inputs := self._inputs) is None:
-            return 0.0
-        whitened = np.abs(gradient[inputs.indices] @ inputs.factor.T).max(axis=1)
-        return float(np.nan_to_num(whitened / (scale[inputs.indices] / inputs.sizes).min(axis=1)).max())
+            return True
+        limits = allowed[inputs.indices] / inputs.sizes
+        limits = np.min(limits, axis=1, where=inputs.nonzero & (limits > 0), initial=np.inf, keepdims=True)
+        rounding = ROUNDINGS * EPS * terms[inputs.indices] @ np.abs(inputs.factor.T)
+        return bool((np.abs(gradient[inputs.indices] @ inputs.factor.T) <= limits + rounding).all())
 
 
 def _typical(sizes: Array) -> float:
@@ -104,7 +107,9 @@ class _Inputs:
         centered = (layer.inputs - self.mean) * np.sqrt(layer.weights)[:, None]
         self.covariance = centered.T @ centered
         sizes = np.hypot(np.sqrt(self.covariance.diagonal()), self.mean)
-        self.sizes = np.concatenate([np.ones(self.has_bias), np.where(sizes > 1e-100, sizes, 1.0)])
+        sizes = np.concatenate([np.ones(self.has_bias), sizes])
+        self.nonzero = sizes > 1e-100  # the squares of smaller ones lose their digits
+        self.sizes = np.where(self.nonzero, sizes, 1.0)
         self.factor = np.empty(0)
         flat = self.indices.ravel()  # a slice is far quicker, and a network's first layer is one
         self._where = slice(flat[0], flat[-1] + 1) if (np.diff(flat) == 1).all() else flat

@@ -164,3 +164,8 @@ def test_refining_to_many_digits():
     mp.dps = 400
     root = minimum.refined(lambda x: x**2 - 2, np.array([mp.mpf(minimum.theta[0])]), mp.mpf(10) ** -390)
     assert abs(root[0] - mp.sqrt(2)) < mp.mpf(10) ** -389
+
+
+def test_rounding_excuses_no_large_gradient():
+    with pytest.raises(spl.ConvergenceError, match="rounding"):
+        spl.minimize(rosenbrock(dtype=np.float16, bias=0.01), np.zeros(4))

@@ -16,9 +16,7 @@ TARGETS = PLAIN @ RNG.normal(size=6) + 0.1 * RNG.normal(size=200)
 
 def least_squares(inputs, targets):
     """The fitted values, from standardized columns."""
-    columns = (inputs - inputs.mean(axis=0)) / np.maximum(
-        inputs.std(axis=0), 1e-12 * np.abs(inputs).max(axis=0)
-    )
+    columns = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-30)
     return targets.mean() + columns @ np.linalg.lstsq(columns, targets - targets.mean(), rcond=1e-10)[0]
 
 
@@ -39,10 +37,20 @@ def fitted(inputs, targets, start=None, method=None, **options):
         PLAIN * 1e-8,
         np.c_[PLAIN, RNG.integers(1990, 2025, 200)],
         np.c_[PLAIN, 1.7e9 + 86_400 * RNG.random(200)],
-        np.c_[PLAIN, np.eye(3)[RNG.integers(3, size=200)], np.ones(200)],
+        np.c_[PLAIN, np.eye(3)[RNG.integers(3, size=200)], np.ones(200), np.zeros(200)],
+        np.c_[PLAIN + 1e4, 2 * PLAIN[:, 0] - 3e4],
         np.vander(np.linspace(1990, 2020, 200), 3)[:, :2],
     ],
-    ids=["offset", "far offset", "tiny", "year", "timestamp", "dependent", "squared year"],
+    ids=[
+        "offset",
+        "far offset",
+        "tiny",
+        "year",
+        "timestamp",
+        "dependent",
+        "dependent offsets",
+        "squared year",
+    ],
 )
 def test_a_regression_in_awkward_units(inputs, method):
     np.testing.assert_allclose(
@@ -55,8 +63,9 @@ def test_a_regression_in_awkward_units(inputs, method):
 def test_the_fit_does_not_depend_on_scales_or_offsets(seed):
     rng = np.random.default_rng(seed)
     inputs = (PLAIN + 10 ** rng.uniform(-2, 6, 6)) * 10 ** rng.uniform(-10, 10, 6)
+    inputs = np.c_[inputs, 3 * inputs[:, 0], np.zeros(200)]
     gain, offset = 10 ** rng.uniform(-10, 10), 10 ** rng.uniform(-2, 6)
-    found = fitted(inputs, gain * (TARGETS + offset), np.zeros(7))[0]
+    found = fitted(inputs, gain * (TARGETS + offset), np.zeros(9))[0]
     np.testing.assert_allclose(found / gain - offset, least_squares(PLAIN, TARGETS), atol=1e-5)
 
 
