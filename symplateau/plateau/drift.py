@@ -7,7 +7,7 @@ import scipy.linalg
 
 from symplateau import kernels, validation
 from symplateau.errors import AssumptionError
-from symplateau.model import Problem
+from symplateau.model import Data
 from symplateau.plateau.per_sample import output_pass, sample_gradients
 from symplateau.plateau.split import SplitUnit
 from symplateau.validation import Array
@@ -58,9 +58,8 @@ def drift(plateau: SplitUnit, learning_rate: float, batch_size: int, end: int) -
         )
     # Each term changes by the share that a step is of the fastest time scale, and gains what the added
     # noise drives. The terms' errors add, even where the terms cancel.
-    by_rule = plateau.narrow.estimate(
-        plateau.minimum.theta,
-        lambda problem: fast.response(fast.noise(problem=problem), strength)[0].sum(axis=0),
+    by_rule = plateau.narrow.samples(plateau.minimum.theta).estimate(
+        lambda data: fast.response(fast.noise(data=data), strength)[0].sum(axis=0)
     )
     error = rate * decays.max() * np.abs(terms).sum(axis=0) + np.abs(added).sum(axis=0) + by_rule.error
     result = Drift((sign * rates[:-1], float(sign * rates[-1])))
@@ -79,10 +78,11 @@ class _FastVariables:
         self.block = self.metric @ self.hessian
 
     def noise(
-        self, covariance: Array | None = None, problem: Problem | None = None
+        self, covariance: Array | None = None, data: Data | None = None
     ) -> Iterator[tuple[Array, Array]]:
         """The samples' shares and gradients at θ*; or what fluctuations of y with this covariance add."""
-        narrow, theta = problem or self.plateau.narrow, self.plateau.minimum.theta
+        narrow, theta = self.plateau.narrow, self.plateau.minimum.theta
+        narrow = narrow if data is None else narrow.with_data(data)
         for state in narrow.passes(theta, 2):
             slopes = sample_gradients(narrow.network, output_pass(narrow.network, theta, state))
             slopes = slopes[:, self.plateau.fast_order]

@@ -1,13 +1,16 @@
-"""The time that merged units of a trained network take to part."""
+"""What becomes of units that have merged in a trained network, by the plateau that they are on."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from symplateau.errors import AssumptionError
 from symplateau.model import Problem
 from symplateau.plateau.escape_time import escape_time
-from symplateau.plateau.shares import split_unit
+from symplateau.plateau.higher_orders import judge_by_higher_orders
+from symplateau.plateau.rule import Judgement
+from symplateau.plateau.shares import exact_shares, split_unit
 from symplateau.plateau.split import SplitUnit, merged_penalty, narrow_minimum, varied
 from symplateau.validation import Array
 
@@ -19,6 +22,18 @@ def time_to_part(
 
     It raises as `find_plateau` does if the network with these units merged has no proper minimizer near.
     """
+    return escape_time(*_as_split(problem, layer, units, theta), separation)
+
+
+def judge_merged(problem: Problem, layer: int, units: Sequence[int], theta: Array, shares: Any) -> Judgement:
+    """`Plateau.judge` for such units, with the same errors."""
+    return judge_by_higher_orders(
+        _as_split(problem, layer, units, theta)[0], exact_shares(shares, len(units))
+    )
+
+
+def _as_split(problem: Problem, layer: int, units: Sequence[int], theta: Array) -> tuple[SplitUnit, Array]:
+    """The split that these units are near, and θ in the order of its wider problem."""
     network, copies, width = problem.network, len(units), problem.network.sizes[layer + 1]
     narrow = network.resized(layer, width - copies + 1)
     # The indices of θ with these units first in their layer, and then with only the first of them.
@@ -32,7 +47,7 @@ def time_to_part(
     merged, start = varied(problem, narrow, penalty=penalty, frozen=problem.frozen[kept]), theta[kept]
     start[merged.layers[layer].outgoing[0]] = theta[problem.layers[layer].outgoing[list(units)]].sum(axis=0)
     split = SplitUnit(merged, narrow_minimum(merged, start, layer, 0), 0, layer, copies)
-    return escape_time(split, theta[wide], separation)
+    return split, theta[wide]
 
 
 def _selected(problem: Problem, layer: int, units: Array) -> Array:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import symplateau as spl
 from symplateau.claims.predictions import full_escape_time
+from symplateau.plateau.parting import judge_merged
 from symplateau.series import forms
 from symplateau.series.monomials import monomials
 from symplateau.series.series import Series
@@ -142,3 +143,8 @@ def test_relu_is_judged_up_to_its_scaling(inputs):
         assert plateau.unstable_directions(lam).multiplicities.sum() == np.sum(values < -1e-9)
         theta = plateau.theta(lam) + 1e-3 * np.random.default_rng(0).normal(size=len(values))
         assert_allclose(plateau.escape_time(theta), full_escape_time(plateau, theta, 0.1, 1e4), rtol=1e-2)
+
+
+def test_merged_units_get_the_verdict_of_higher_orders():
+    plateau = committee(2)
+    assert judge_merged(plateau.problem, 0, (1, 0), plateau.theta(2), [-1, 2]) == plateau.judge(2)
