@@ -18,7 +18,7 @@ from symplateau.validation import EPS, Array
 ORDERS = (2, 3, 4)
 TOP = ORDERS[-1] + 2  # the two terms past an order say where its series is accurate
 GROWTH = 1.5  # from one step to the next
-MAX_BEND = 0.2  # slopes that differ by more between steps are not yet those of the leading term
+MAX_SLOPE_CHANGE = 0.2  # slopes that differ by more between steps are not yet those of the leading term
 RESOLVED = 1e-11  # a distance, in natural units, that the integrator and θ* are well within
 
 
@@ -71,8 +71,8 @@ class _Ray:
             steps = least * GROWTH ** np.arange(3)
             sizes = [size(step, order) for step in steps]
             near, far = slope(steps[:2], sizes[:2]), slope(steps[1:], sizes[1:])
-            # The next order bends the slope in proportion to the step, so a slight bend can be taken out.
-            if abs(far - near) < MAX_BEND:
+            # The next order changes the slope in proportion to the step, so a slight change can be taken out.
+            if abs(far - near) < MAX_SLOPE_CHANGE:
                 slopes[order] = near - (far - near) / (GROWTH - 1)
         if not slopes:
             raise _unresolved()

@@ -64,5 +64,5 @@ def unstable_directions(split: SplitUnit, shares: Shares) -> UnstableDirections:
             f"There are {expected.unstable} unstable directions, but float64 resolves {counts.sum():g} of "
             "them. Standardize the data, move the shares away from 0, or see the eigenvalues of `nullity`."
         )
-    rows = rows.reshape(-1, problem.size)
-    return UnstableDirections(rates, reduction.lift(rows) if reduction else rows, counts.astype(int))
+    rows = reduction.lift(rows) if reduction and found else rows
+    return UnstableDirections(rates, rows.reshape(-1, split.problem.size), counts.astype(int))

@@ -49,7 +49,7 @@ def test_the_error_of_a_grid_does_not_pass_for_an_eigenvalue():
     residual = sum(c * sp.hermite_prob(n, x) for c, n in zip(weights, (1, 3, 5, 7), strict=True))
     data = spl.Data.gaussian(sp.sin(x) + residual / 10**4, [x])
     plateau = spl.find_plateau(spl.Problem(spl.Network([1, 1, 1], sp.sin(x), False), data), [1, 1])
-    assert int(plateau.nullity(0.3, digits=30)) == 2
+    assert int(plateau.nullity(0.3, digits=20)) == 2
 
 
 @pytest.mark.parametrize("inputs", [2, 3, 200])
