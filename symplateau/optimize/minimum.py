@@ -9,10 +9,11 @@ import numpy as np
 from symplateau.errors import AssumptionError, ConvergenceError
 from symplateau.model.protocols import Objective
 from symplateau.optimize.driver import Run, descend
-from symplateau.optimize.newton import QuasiThenNewton, scaled_spectrum
+from symplateau.optimize.newton import Newton, QuasiThenNewton, scaled_spectrum
 from symplateau.validation import EPS, Array
 
 _MAX_STEPS = 1_000
+_FEW_PARAMETERS = 25  # their Hessian costs only a few gradients, so L-BFGS would save nothing
 _FAR = 1e4  # natural units: weights this large are on their way to infinity
 _NEAR = 0.1  # natural units: how far a quadratic model is trusted
 _UNMOVED = 100 * EPS  # natural units: so short a step changes the Hessian only by its own rounding
@@ -86,7 +87,8 @@ def newton_search(objective: Objective, start: Array) -> Array:
         return run.steps >= _MAX_STEPS or run.distance > _FAR
 
     _require_smooth(objective)
-    return descend(objective, start, QuasiThenNewton(), stop=gives_up, tolerance=1e-12).theta
+    method = Newton() if objective.size <= _FEW_PARAMETERS else QuasiThenNewton()
+    return descend(objective, start, method, stop=gives_up, tolerance=1e-12).theta
 
 
 @np.errstate(all="ignore")

@@ -169,3 +169,9 @@ def test_refining_to_many_digits():
 def test_rounding_excuses_no_large_gradient():
     with pytest.raises(spl.ConvergenceError, match="rounding"):
         spl.minimize(rosenbrock(dtype=np.float16, bias=0.01), np.zeros(4))
+
+
+def test_a_large_search_spends_little_on_hessians():
+    view = Metered(rosenbrock(30))
+    np.testing.assert_allclose(newton_search(view, np.ones(30)), 1.1, rtol=1e-10)
+    assert view.meter.cost - view.meter.gradients <= 4 * view.hessian_cost
