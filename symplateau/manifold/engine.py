@@ -1,163 +1,199 @@
-"""Solve the invariance equation, one degree at a time, in any domain.
+"""The solver of the invariance equation: any modes, any style, flows and maps, in any domain.
 
-With y = h(x), and f and g the field's center and other components, invariance is Dh f = g for a flow and
-h(f) = g for a map. The terms of degree k obey a linear equation, M h_k - B h_k = what the lower ones leave
-over, where M carries a polynomial along the linear center dynamics.
+The manifold is the image of a series W(s), on which s follows R(s). Invariance is DW R = F(W) for a flow,
+and W(R) = F(W) for a map. The terms of degree k obey M W_k + W_1 R_k - A W_k = E_k, where E_k is what lower
+degrees leave over, and M carries a polynomial along the linear part of R. Across the modes' subspace this
+fixes W_k. Along it, there are twice as many unknowns as equations, and the style chooses.
+
+References
+----------
+Haro, Canadell, Figueras, Luque and Mondelo, The Parameterization Method for Invariant Manifolds (2016).
 """
 
-import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from symplateau.errors import LimitError
+from symplateau.manifold.fields import Field
 from symplateau.manifold.linear import LinearPart
-from symplateau.manifold.tape import Field
+from symplateau.manifold.program import make_noise
+from symplateau.manifold.resonance import Resonances
+from symplateau.manifold.transport import FlowTransport, MapTransport
 from symplateau.progress import progress_bar
-from symplateau.series.domains import Domain
-from symplateau.series.monomials import count_monomials, monomials
+from symplateau.series.monomials import Monomials, count_monomials, monomials
 from symplateau.series.series import Series
 from symplateau.validation import MAX_DENSE, Array, within_limit
 
 MAX_ORDER = 200
-SPARE_ORDERS = 2  # the residual and the error estimate look this far past the order
+SPARE_ORDERS = 2  # the residual and the radius look this far past the order
 MAX_PAIRS = 10_000_000  # of monomials in one product: 240 MB of tables
-MAX_WORK = 3e8  # estimated microseconds: some minutes
+MAX_SECONDS = 300  # estimated
+BRIEF = 0.02  # estimated seconds; a shorter job needs no progress bar and no second estimate
+ROUNDING_SHARE = 0.01  # of the tolerance, by which a disturbed run also disturbs its own results
 ADVICE = "Lower `order`, or use fewer parameters."
-
-Noise = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """h and the reduced field, as displacements from the equilibrium."""
+    """W and R as displacements from the equilibrium, and the resonances that left a term of W free."""
 
-    graph: Series
+    embedding: Series
     reduced: Series
+    resonances: tuple[str, ...] = ()
 
 
-def linearize(field: Field, point: Array, noise: Noise | None = None) -> tuple[Array, Array]:
-    """The field's value and its Jacobian."""
-    state = np.vstack([noise(point[None]) if noise else point, np.eye(len(point), dtype=point.dtype)])
-    with np.errstate(all="ignore"):
-        image = field(Series(state, monomials(len(point), 1), noise)).coefficients
-    return image[0], image[1:].T
+class Graph:
+    """The style in which the coordinates are some of the variables, so that W_k has no part along them.
+
+    A style has `tangent`, the coordinates' directions in those variables, and `slow`, the linear part of R.
+    """
+
+    oscillates = False  # whether its coordinates are complex
+
+    def __init__(self, linear: LinearPart) -> None:
+        self.linear, self.domain, self.slow = linear, linear.domain, linear.slow
+        self.tangent: Array = np.eye(len(linear.center), dtype=linear.slope.dtype)
+
+    def along(self, operator: Array, known: Array, height: Array, exponents: Array) -> tuple[Any, Array]:
+        """The chosen variables' terms X of W_k, and R_k, given E_k and the terms H across the subspace."""
+        rates = known[:, self.linear.center]
+        if self.linear.coupling.any():
+            rates = rates + self.domain.matmul(height, self.linear.coupling.T)
+        return None, rates
 
 
-def make_noise(size: Any, seed: int = 0) -> Noise:
-    """A disturbance of this relative size, drawn anew for each series of each array."""
-    generator = np.random.default_rng(seed)
-    return lambda terms: terms + terms * size * generator.standard_normal(terms.shape[1:])
+class Chart(Graph):
+    """The style in which the coordinates are functions of the variables: further `outputs` of the field."""
 
+    def __init__(self, linear: LinearPart, outputs: list[int], gradients: Array) -> None:
+        super().__init__(linear)
+        self.outputs, self.gradients, domain = outputs, gradients, linear.domain
+        self.inverse = domain.matmul(gradients, linear.embedded(self.tangent, domain))
+        self.tangent = domain.solve(self.inverse, self.tangent)
+        self.slow = domain.matmul(self.inverse, domain.matmul(linear.slow, self.tangent))
 
-def refuse_large_tables(variables: int, order: int, discrete: bool) -> None:
-    within_limit(
-        count_monomials(2 * variables, order), MAX_PAIRS, f"pairs of monomials at order {order}", ADVICE
-    )
-    side = count_monomials(variables if discrete else variables - 1, order)
-    within_limit(side, MAX_DENSE, f"monomials in one matrix at order {order}", ADVICE)
-
-
-def carry(series: Series, reduced: Series, discrete: bool, domain: Domain, lowest: int = 0) -> Array:
-    """Coefficients, from degree `lowest` on, of the rate or next value of a vector of series."""
-    start = series.basis.up_to(lowest - 1)
-    if discrete:
-        return domain.matmul(reduced.powers()[start:], series.coefficients)
-    terms = (reduced[j : j + 1].product(series.derivative(j), lowest) for j in range(len(reduced)))
-    return functools.reduce(np.add, (term.coefficients[start:] for term in terms))
-
-
-def linear_operator(slow: Array, degree: int, discrete: bool) -> Array:
-    """The matrix of `carry` on the monomials of one degree, for the linear system `slow`."""
-    basis = monomials(len(slow), degree)
-    part, lower = basis.of_degree(degree), basis.of_degree(degree - 1)
-    if discrete:
-        linear = np.zeros((len(basis), len(slow)), slow.dtype)
-        linear[basis.of_degree(1)] = slow.T
-        return Series(linear, basis).powers()[part, part]
-    matrix = np.zeros((part.stop - part.start,) * 2, slow.dtype)
-    raised = basis.raised[lower] - part.start
-    for j, k in zip(*np.nonzero(slow), strict=True):
-        matrix[raised[:, k], raised[:, j]] += (basis.exponents[lower, j] + 1).astype(slow.dtype) * slow[j, k]
-    return matrix
+    def along(self, operator: Array, known: Array, height: Array, exponents: Array) -> tuple[Any, Array]:
+        matmul, linear = self.domain.matmul, self.linear
+        offset = known[:, self.outputs] + matmul(height, self.gradients[:, linear.others].T)
+        terms = -matmul(offset, self.tangent.T)
+        rates = super().along(operator, known, height, exponents)[1]
+        return terms, matmul(rates - matmul(operator, terms) + matmul(terms, linear.slow.T), self.inverse.T)
 
 
 @dataclass(frozen=True)
 class Engine:
+    """A field at its equilibrium, with the modes chosen. Only some choices of modes `may_resonate`."""
+
     field: Field
-    point: Array
     linear: LinearPart
     discrete: bool
-    products: float  # series products in one evaluation of the field, for the estimate of the work
+    may_resonate: bool = False
 
-    def expand(self, order: int, noise: Noise | None = None, known: Expansion | None = None) -> Expansion:
-        """The manifold to `order`, going on from what is `known`."""
-        linear, domain = self.linear, self.linear.domain
-        self.refuse_if_too_large(order)
-        basis = monomials(len(linear.center), order)
-        graph: Array = np.zeros((len(basis), len(linear.others)), domain.dtype)
-        reduced: Array = np.zeros((len(basis), len(linear.center)), domain.dtype)
-        graph[basis.of_degree(1)], reduced[basis.of_degree(1)] = linear.slope.T, linear.slow.T
-        first = 2 if domain.exact else 1  # degree 1 is then a Newton step on the slope
-        if known:
-            first, count = known.graph.basis.order + 1, len(known.graph.basis)
-            graph[:count], reduced[:count] = known.graph.coefficients, known.reduced.coefficients
-        with progress_bar(order + 1 - first, "center manifold") as bar, np.errstate(all="ignore"):
-            for degree in range(first, order + 1):
+    def with_jacobian(self, jacobian: Array) -> Engine:
+        """With the subspace corrected for this Jacobian, which must be near the present one."""
+        engine = replace(self, linear=replace(self.linear, jacobian=jacobian[: jacobian.shape[1]]))
+        for _ in range(1 if self.linear.domain.exact else 2):
+            solver = Resonances(engine.linear, self.discrete, self.field.tolerance, self.may_resonate)
+            exponents = np.eye(len(self.linear.center), dtype=int)
+            linear = engine.linear.refined(lambda m, right, sizes: solver.solve(m, right, sizes, exponents))  # noqa: B023
+            engine = replace(engine, linear=linear)
+        return engine
+
+    def disturbed(self, seed: int) -> Engine:
+        """An engine for numbers that differ from these by their tolerance."""
+        field, _, jacobian = self.field.disturbed(seed)
+        return replace(self, field=field).with_jacobian(jacobian)
+
+    def expand(self, order: int, style: Graph, given: Array | None = None) -> Expansion:
+        """Solve to `order`. If W is `given`, keep it, and return its residual across the subspace as W."""
+        linear, domain, dtype = self.linear, style.domain, style.tangent.dtype
+        center, others, size = linear.center, linear.others, len(linear.jacobian)
+        if domain is not linear.domain:
+            linear = replace(linear, domain=domain)
+        seconds = self.refuse_if_too_large(order, style)
+        basis = monomials(len(style.slow), order)
+        state, reduced = np.zeros((len(basis), size), dtype), np.zeros((len(basis), len(style.slow)), dtype)
+        first, residual = basis.of_degree(1), np.zeros_like(state)
+        state[first], reduced[first] = linear.embedded(style.tangent, domain).T, style.slow.T
+        field = self.field.nonlinear_terms(basis, dtype)
+        moved = others if type(style) is Graph else others + center[: linear.dimension]
+        transport = (MapTransport if self.discrete else FlowTransport)(basis, state, reduced, moved, domain)
+        solver = Resonances(linear, self.discrete, self.field.tolerance, self.may_resonate)
+        seed, tilted, sizes = self.field.seed, linear.slope.any(), _sizes(linear, style, basis)
+        noise = None if seed is None else make_noise(self.field.tolerance * ROUNDING_SHARE, seed)
+        degrees = range(2, order + 1)
+        with np.errstate(all="ignore"):
+            for degree in degrees if seconds < BRIEF else _with_bar(degrees):
                 part = basis.of_degree(degree)
-                rates, defect = self.defect(graph, degree, degree, noise)
-                self._require_finite(np.hstack([rates, defect]), degree)
-                if defect.any():
-                    operator = linear_operator(linear.slow, degree, self.discrete)
-                    step = linear.solve(operator, -defect, basis.exponents[part])
-                    self._require_finite(step, degree)
-                    graph[part] += step
-                    rates = rates + domain.matmul(step, linear.coupling.T)
-                reduced[part] = rates
-                if degree < order:
-                    self.refuse_if_too_large(order, domain.weight(graph[part]))
-                bar.update()
-        return Expansion(Series(graph, basis), Series(reduced, basis))
+                known, exponents = field(state, degree), basis.exponents[part]
+                operator, carried = transport(degree)
+                known[:, moved] -= carried
+                known = noise(known[None])[0] if noise else known
+                _require_finite(known, degree)
+                height = known[:, others]
+                if tilted:
+                    height = height - domain.matmul(known[:, center], linear.slope.T)
+                if given is not None:
+                    terms = given[part] if part.start < len(given) else state[part]
+                    right, height = height, terms[:, others] - domain.matmul(terms[:, center], linear.slope.T)
+                    change = domain.matmul(operator, height) - domain.matmul(height, linear.fast.T)
+                    residual[part, others] = change - right
+                elif height.any():
+                    height = solver.solve(operator, height, sizes[part], exponents, known)
+                    _require_finite(height, degree)
+                along, reduced[part] = style.along(operator, known, height, exponents)
+                if along is not None:
+                    state[part, center] = along
+                    height = height + domain.matmul(along, linear.slope.T) if tilted else height
+                state[part, others] = height
+                if degree < order and (seconds >= BRIEF or domain.cost > 1):
+                    self.refuse_if_too_large(order, style, domain.weight(state[part]))
+        embedding = Series(state if given is None else residual, basis)
+        return Expansion(embedding, Series(reduced, basis), tuple(solver.found))
 
-    def defect(
-        self, graph: Array, lowest: int, highest: int, noise: Noise | None = None
-    ) -> tuple[Array, Array]:
-        """On a graph, the terms of these degrees of f, and of Dh f - g or h(f) - g."""
-        linear = self.linear
-        basis = monomials(len(linear.center), highest)
-        known = min(len(graph), len(basis))
-        state = np.zeros((len(basis), len(self.point)), graph.dtype)
-        state[:known, linear.others] = graph[:known]
-        state[range(1, len(linear.center) + 1), linear.center] = 1
-        height = Series(state[:, linear.others], basis)
-        state[0] = noise(self.point[None])[0] if noise else self.point
-        image = self.field(Series(state, basis, noise)).coefficients.copy()
-        image[0] = 0
-        start = basis.up_to(lowest - 1)
-        rates, defect = image[:, linear.center], -image[start:, linear.others]
-        if linear.others:
-            defect += carry(height, Series(rates, basis), self.discrete, linear.domain, lowest)
-        return rates[start:], defect
+    def refuse_if_too_large(self, order: int, style: Graph, weight: float = 1.0) -> float:
+        """The estimated seconds. Raises if they are too many: at once, or when swelling terms show it."""
+        variables, others, domain = len(style.slow), len(self.linear.others), style.domain
+        refuse_large_tables(variables, order, self.discrete)
+        count, top = count_monomials(variables, order), count_monomials(variables - 1, order)
+        products = count / order if self.discrete else variables * others
+        work = self.field.work(variables, order) + count_monomials(2 * variables, order) * products
+        if others and style.slow.any():
+            work += top**2.5 * others * order / (3 * variables) / 10
+        seconds = work * domain.cost * weight / 1e6
+        advice = ADVICE + (" Float coefficients are much cheaper." if domain.dtype is object else "")
+        within_limit(seconds, MAX_SECONDS, f"seconds or so to finish order {order}", advice)
+        return seconds
 
-    def _require_finite(self, coefficients: Array, degree: int) -> None:
-        if coefficients.dtype != object and not np.isfinite(coefficients).all():
-            raise LimitError(
-                f"The terms of order {degree} are not finite in float64. Lower `order`, or pass `digits`."
-            )
 
-    def refuse_if_too_large(self, order: int, weight: float = 1.0) -> None:
-        """Raise if the job is too long: at once, or when the coefficients have grown enough to show it."""
-        center, others = len(self.linear.center), len(self.linear.others)
-        count, top = count_monomials(center, order), count_monomials(center - 1, order)
-        refuse_large_tables(center, order, self.discrete)
-        products = self.products + (count / order if self.discrete else center * others / order)
-        work = count_monomials(2 * center + 1, order) * products
-        if others and self.linear.slow.any():
-            work += top**2.5 * others * order / (3 * center) / 10
-        seconds = work * self.linear.domain.cost * weight / 1e6
-        advice = ADVICE + (
-            " Float coefficients are much cheaper." if self.linear.domain.dtype is object else ""
+def refuse_large_tables(variables: int, order: int, discrete: bool) -> None:
+    pairs = count_monomials(2 * variables, order)
+    within_limit(pairs, MAX_PAIRS, f"pairs of monomials at order {order}", ADVICE)
+    side = count_monomials(variables if discrete else variables - 1, order)
+    within_limit(side, MAX_DENSE, f"monomials in one matrix at order {order}", ADVICE)
+
+
+def _with_bar(degrees: range) -> Any:
+    with progress_bar(len(degrees), "invariant manifold") as bar:
+        for degree in degrees:
+            yield degree
+            bar.update()
+
+
+def _require_finite(coefficients: Array, degree: int) -> None:
+    if coefficients.dtype != object and not np.isfinite(coefficients).all():
+        raise LimitError(
+            f"The terms of order {degree} are not finite in float64. Lower `order`, or pass `digits`."
         )
-        within_limit(seconds, MAX_WORK / 1e6, f"seconds or so to finish order {order}", advice)
+
+
+def _sizes(linear: LinearPart, style: Graph, basis: Monomials) -> Array:
+    """The natural size of each monomial, up to a factor for each degree. Only float64 needs them."""
+    if linear.domain.dtype is not float:
+        return np.ones(len(basis))
+    logs = -np.log2((abs(style.tangent) / linear.units[linear.center, None]).max(axis=0))
+    return np.exp2(basis.exponents @ (logs - logs.mean()).round())

@@ -1,79 +1,170 @@
-"""Split the spectrum of a matrix that is known only to rounding.
+"""The eigenvalues of a matrix whose entries are known only to a tolerance.
 
 An eigenvalue's distance from the axis says little: rounding by ε moves those of a nilpotent block of size k
-by ε^(1/k). What counts is the size of the perturbation that would carry it to the axis, which is the largest
-σ_min(A - z) on the way there. It is measured in balanced units, so that no choice of units changes it.
+by ε^(1/k). What counts is how many times its errors E the matrix must change to carry it there. That is at
+least 1/ρ(|(A - z)⁻¹| E) for every z on the way. No choice of units changes this number, and a large entry
+does not swallow a small one.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import flint
 import numpy as np
 import scipy.linalg
-import sympy as sp
 from scipy.sparse.csgraph import connected_components
 
 from symplateau.errors import AssumptionError
-from symplateau.series.domains import Domain, Multiprecision
+from symplateau.manifold.modes import axis_name, foot, offset
+from symplateau.series.domains import Multiprecision
+from symplateau.series.rationals import exact_matrix
 from symplateau.validation import EPS, Array
 
-STATIONS = (0.77, 0.53, 0.31, 0.0)  # along the way from the axis to an eigenvalue
+STATIONS = (0.77, 0.53, 0.31, 0.0)  # along the way from a point to an eigenvalue
 RESOLVED = 1e-7  # a relative distance that float64 measures well at any precision
+WITHIN_ERROR = 3  # the errors come from a few random trials, and may fall short by this factor
+MAX_PRECISE = 60  # rows of a float64 block whose exact characteristic polynomial is still quick
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    matrix: Array  # balanced, and cleared of entries that are only rounding
+    matrix: Array  # balanced
     units: Array  # the original is diag(units) @ matrix @ diag(1 / units)
     scale: float
-    center: list[Any]
-    hyperbolic: list[Any]
-    driving: list[int]  # the variables of the diagonal blocks that have center eigenvalues
+    eigenvalues: list[Any]
+    on_axis: list[bool]
+    ideal: list[Any]  # the eigenvalues, with those on the axis put exactly there
+    blocks: list[list[int]]  # for each eigenvalue, the variables of its diagonal block
+    caveat: str | None  # says so, if a number that the user wrote had to be taken for rounding
 
 
-def offset(eigenvalue: Any, discrete: bool) -> Any:
-    """The signed distance from the imaginary axis, or from the unit circle."""
-    return abs(eigenvalue) - 1 if discrete else eigenvalue.real
+class UncertainMatrix:
+    """A matrix with an error for each entry."""
+
+    def __init__(self, matrix: Array, errors: Array, domain: Any, tolerance: Any) -> None:
+        self.matrix, self.errors, self.domain, self.tolerance = matrix, errors, domain, tolerance
+        self.scale = float(np.linalg.norm(matrix.astype(float))) or 1.0
+        self.rough, left, right = scipy.linalg.eig(matrix.astype(float) / self.scale, left=True)
+        self.rough *= self.scale
+        self.conditions = 1 / np.maximum(abs((left.conj() * right).sum(axis=0)), EPS**2)
+        self.error = (errors * errors).sum() ** 0.5
+        self.eigenvalues = self.precise if isinstance(domain, Multiprecision) else list(self.rough)
+
+    @functools.cached_property
+    def precise(self) -> list[Any]:
+        """The roots of the exact characteristic polynomial.
+
+        QR can stall on a Jordan block, and lose a small root.
+        """
+        context = getattr(self.domain, "context", None)
+        with flint.ctx.workprec(context.prec if context else 53):
+            roots = [
+                z for z, count in exact_matrix(self.matrix).charpoly().complex_roots() for _ in range(count)
+            ]
+            return [context.mpc(z.real.mid(), z.imag.mid()) if context else complex(z) for z in roots]
+
+    def separation(self, start: Any, eigenvalue: Any, enough: Any = 2 * WITHIN_ERROR) -> Any:
+        """How many times its errors it takes to move the eigenvalue to `start`, up to `enough`."""
+        best = 0
+        for station in STATIONS:
+            best = max(best, self._margin(start + (eigenvalue - start) * station, enough))
+            if best >= enough:
+                break
+        return best
+
+    def is_plain(self, z: Any, enough: Any) -> bool:
+        """Whether first-order perturbation theory already shows that z is far from the spectrum."""
+        distance = 1 / (self.conditions / np.maximum(abs(self.rough - complex(z)), EPS**2 * self.scale)).sum()
+        return bool(distance >= max(enough * (self.error + self.tolerance * abs(z)), RESOLVED * self.scale))
+
+    def _margin(self, z: Any, enough: Any) -> Any:
+        if self.is_plain(z, enough):
+            return enough
+        identity = np.eye(len(self.matrix), dtype=self.matrix.dtype)
+        try:
+            inverse = self.domain.solve(self.matrix - identity * z, identity)
+        except ZeroDivisionError:
+            return 0
+        with np.errstate(all="ignore"):
+            growth = abs(inverse) @ (self.errors + identity * (self.tolerance * abs(z)))
+            if not 0 < growth.max() < np.inf:
+                return 0 if growth.max() else enough
+            radius = abs(np.linalg.eigvals((growth / growth.max()).astype(float))).max() * growth.max()
+        return 1 / radius if radius else enough
 
 
-def axis_name(discrete: bool) -> str:
-    return "unit circle" if discrete else "imaginary axis"
+def split_spectrum(
+    jacobian: Array, errors: Array, domain: Any, discrete: bool, tolerance: Any, stated: bool
+) -> Spectrum:
+    """An eigenvalue is on the axis if the errors can carry it there. The rest must be far from that.
 
-
-def split_spectrum(jacobian: Array, doubt: Array, domain: Domain, discrete: bool, tolerance: Any) -> Spectrum:
-    """Center eigenvalues are within `tolerance` of the axis, in the sense above; the rest must be far.
-
-    `doubt` is how far each entry moves when the terms that it is a sum of move by `tolerance`.
+    A `stated` tolerance also counts against the size of the whole matrix, and not only of each entry.
     """
-    matrix, units, blocks, scale = _balance(jacobian)
-    # Balancing would take a stray 1e-17 beside a nilpotent block for a matter of units.
-    stray = (abs(jacobian) <= tolerance / 100 * scale) & (abs(matrix) <= 1e-3 * scale) & jacobian.astype(bool)
-    if stray.any():
-        matrix, units, blocks, scale = _balance(np.where(stray, 0, jacobian))
-    # Entries that are small differences of large terms are less accurate than those terms.
-    balanced_doubt = np.where(matrix.astype(bool), doubt, 0) * (units / units[:, None])
-    worst = max(balanced_doubt[np.ix_(block, block)].max() for block in blocks) / (scale or 1.0)
-    near = max(tolerance, worst / 10)
-    clear = near ** (2 / 3)
-    center, hyperbolic, driving = [], [], []
+    caveat, (matrix, units, blocks, scale) = None, balance(jacobian)
+    if (stray := _stray(jacobian, matrix, blocks, scale, tolerance)).any():
+        caveat = f"the entry {float(jacobian[stray][0]):.3g} of the Jacobian was taken for rounding"
+        jacobian[stray] = 0
+        matrix, units, blocks, scale = balance(jacobian)
+    errors = (errors + tolerance * abs(jacobian)) * (units / units[:, None])
+    found = []
     for block in blocks:
-        measure = _Block(matrix[np.ix_(block, block)], domain, scale or 1.0)
-        for eigenvalue in measure.eigenvalues:
-            distance = measure.distance_to_axis(eigenvalue, discrete, clear)
-            if distance <= near:
-                center.append(eigenvalue)
-                driving += block
-            elif distance >= clear and scale > tolerance / 100 * abs(jacobian).max():
-                hyperbolic.append(eigenvalue)
-            else:
+        inner = np.ix_(block, block)
+        part = UncertainMatrix(matrix[inner], errors[inner], domain, tolerance)
+        clear = max(max(tolerance, part.error / part.scale / 10) ** (-1 / 3), 3 * WITHIN_ERROR)
+        loose = (
+            UncertainMatrix(matrix[inner], errors[inner] + tolerance * scale, domain, tolerance)
+            if stated
+            else part
+        )
+        for eigenvalue, margin in _margins(part, discrete, clear):
+            nearest = foot(eigenvalue, discrete)
+            on_axis = margin <= WITHIN_ERROR or (stated and loose.separation(nearest, eigenvalue) <= 1)
+            if on_axis and margin > WITHIN_ERROR:
+                caveat = f"only `tolerance` puts the eigenvalue {complex(eigenvalue):.3g} on the axis"
+            if not on_axis and margin < clear:
                 raise no_gap(eigenvalue, discrete)
-    nearest = min(hyperbolic, key=lambda x: abs(offset(x, discrete)), default=None)
-    if nearest is not None and any(
-        4 * abs(offset(x, discrete)) > abs(offset(nearest, discrete)) for x in center
-    ):
-        raise no_gap(nearest, discrete)
-    return Spectrum(matrix, units, scale, center, hyperbolic, sorted(set(driving)))
+            real = [
+                z
+                for z in ((1, -1) if discrete else (0,))
+                if on_axis and loose.separation(z, eigenvalue) <= WITHIN_ERROR
+            ]
+            found.append(
+                (eigenvalue, on_axis, real[0] if real else nearest if on_axis else eigenvalue, block)
+            )
+    distances = [(abs(offset(x, discrete)), on_axis, x) for x, on_axis, _, _ in found]
+    least = min((entry for entry in distances if not entry[1]), key=lambda entry: entry[0], default=None)
+    if least and any(4 * distance > least[0] for distance, on_axis, _ in distances if on_axis):
+        raise no_gap(least[2], discrete)
+    eigenvalues, on_axes, ideal, members = map(list, zip(*found, strict=True))
+    return Spectrum(matrix, units, scale, eigenvalues, on_axes, ideal, members, caveat)
+
+
+def _margins(part: UncertainMatrix, discrete: bool, clear: Any) -> list[tuple[Any, Any]]:
+    """Each eigenvalue with its separation from the axis."""
+
+    def measured(eigenvalues: list[Any]) -> list[tuple[Any, Any]]:
+        return [(x, part.separation(foot(x, discrete), x, clear)) for x in eigenvalues]
+
+    margins = measured(part.eigenvalues)
+    for x, margin in margins:
+        # Small against the block, yet fixed by its entries: QR's own error could be all that we see.
+        if margin > WITHIN_ERROR and abs(offset(x, discrete)) < RESOLVED * part.scale and len(margins) > 1:
+            if len(margins) > MAX_PRECISE:
+                raise no_gap(x, discrete)
+            return measured(part.precise)
+    return margins
+
+
+def _stray(jacobian: Array, balanced: Array, blocks: list[list[int]], scale: float, tolerance: Any) -> Array:
+    """Entries such as 1e-17 that close a nilpotent block. Balancing would take them for a matter of units."""
+    stray = np.zeros(jacobian.shape, bool)
+    for block in blocks:
+        inner = np.ix_(block, block)
+        sizes = abs(jacobian[inner])
+        if len(block) > 1 and abs(balanced[inner]).max() <= 1e-3 * min(scale, sizes.max()):
+            stray[inner] = (sizes <= tolerance / 100 * sizes.max()) & (sizes > 0)
+    return stray
 
 
 def no_gap(eigenvalue: Any, discrete: bool) -> AssumptionError:
@@ -84,7 +175,7 @@ def no_gap(eigenvalue: Any, discrete: bool) -> AssumptionError:
     )
 
 
-def _balance(jacobian: Array) -> tuple[Array, Array, list[list[int]], float]:
+def balance(jacobian: Array) -> tuple[Array, Array, list[list[int]], float]:
     """Units that balance each irreducible diagonal block and keep the couplings no larger than the blocks."""
     sizes = abs(jacobian).astype(float)
     count, labels = connected_components(sizes > 0, connection="strong")
@@ -102,53 +193,3 @@ def _balance(jacobian: Array) -> tuple[Array, Array, list[list[int]], float]:
             break
         units *= 2 ** np.ceil(np.log2(excess))[labels]
     return jacobian * (units / units[:, None]), units, blocks, scale
-
-
-class _Block:
-    """One diagonal block, with distances relative to the size of the whole matrix."""
-
-    def __init__(self, matrix: Array, domain: Domain, scale: float) -> None:
-        self.matrix, self.floats, self.scale = matrix, matrix.astype(float), scale
-        self.context = domain.context if isinstance(domain, Multiprecision) else None
-        self.rough, left, right = scipy.linalg.eig(self.floats / scale, left=True)
-        self.rough *= scale
-        self.conditions = 1 / np.maximum(abs((left.conj() * right).sum(axis=0)), EPS**2)
-        self.eigenvalues = (
-            list(self.rough) if self.context is None else self._precise_eigenvalues(self.context)
-        )
-
-    def _precise_eigenvalues(self, context: Any) -> list[Any]:
-        """Certified roots of the exact characteristic polynomial; QR can stall on a Jordan block."""
-        rationals = [sp.Rational(sp.Float(context.mpf(x)._mpf_, context.dps + 5)) for x in self.matrix.flat]
-        matrix = flint.fmpq_mat(*self.matrix.shape, [flint.fmpq(x.p, x.q) for x in rationals])
-        with flint.ctx.workprec(context.prec):
-            roots = matrix.charpoly().complex_roots()
-            return [context.mpc(z.real.mid(), z.imag.mid()) for z, count in roots for _ in range(count)]
-
-    def distance_to_axis(self, eigenvalue: Any, discrete: bool, enough: Any) -> Any:
-        if discrete:
-            foot = eigenvalue / abs(eigenvalue) if eigenvalue else 1
-        else:
-            foot = eigenvalue - eigenvalue.real
-        distance = 0
-        for station in STATIONS:
-            distance = max(distance, self._distance_to_singular(foot + (eigenvalue - foot) * station, enough))
-            if distance >= enough:
-                break
-        return distance
-
-    def _distance_to_singular(self, z: Any, enough: Any) -> Any:
-        """σ_min(A - z), or a lower bound if that is already `enough`."""
-        gaps = np.maximum(abs(self.rough - complex(z)) / self.scale, EPS**2)
-        bound = 1 / (self.conditions / gaps).sum()
-        if bound >= max(enough, RESOLVED):
-            return bound
-        identity = np.eye(len(self.matrix))
-        distance = scipy.linalg.svdvals(self.floats - complex(z) * identity)[-1] / self.scale
-        if self.context is None or distance >= RESOLVED:
-            return distance
-        try:
-            inverse = self.context.inverse(self.context.matrix((self.matrix - identity * z).tolist()))
-        except (ZeroDivisionError, TypeError):  # mpmath's LU raises TypeError on a column of zeros
-            return 0
-        return 1 / (self.context.mnorm(inverse, 1) * self.scale)

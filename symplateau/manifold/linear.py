@@ -1,8 +1,11 @@
-"""The linear part in the user's variables: the center subspace as a graph, and the homological equation."""
+"""The linear part in the user's variables: a spectral subspace as a graph, and the homological equation."""
+
+from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -12,54 +15,93 @@ from scipy.sparse.linalg import splu
 from symplateau.series.domains import Domain
 from symplateau.validation import Array
 
-GOOD_PIVOT = 0.05  # an earlier variable is preferred while its pivot is this share of the best
+GOOD_PIVOT = 0.05  # an earlier row is preferred while its pivot is this share of the best
+MIN_SPARSE = 100  # rows from which a sparse factorization is the faster
 
 
 @dataclass(frozen=True)
 class LinearPart:
-    """The Jacobian A, with center variables x, the others y, and the center subspace y = `slope` x."""
+    """The Jacobian A, with the chosen variables x, the others y, and the chosen subspace y = `slope` x.
+
+    `center` lists x, and ends with the `parameters`. Float64 solves by a Schur form, in `units` that balance
+    A. The other domains use the characteristic polynomial of `fast`, highest power first, if it is `known`.
+    """
 
     domain: Domain
     jacobian: Array
     center: list[int]
     others: list[int]
     slope: Array
-    attracts: bool | None  # whether every hyperbolic direction is stable; None if that is unknown
-    # Float64 solves by a Schur form, in units that balance the Jacobian. The other domains use the
-    # characteristic polynomial of `fast`, highest power first.
     units: Array
-    polynomial: Array | None = None
+    parameters: int = 0
+    known: Array | None = None
+
+    @property
+    def dimension(self) -> int:
+        return len(self.center) - self.parameters
 
     @functools.cached_property
     def coupling(self) -> Array:
         """∂x'/∂y."""
-        return self.jacobian[np.ix_(self.center, self.others)]
+        return self.jacobian[self.center][:, self.others]
 
     @functools.cached_property
     def slow(self) -> Array:
         """C, the linear part of the reduced system."""
-        return self.jacobian[np.ix_(self.center, self.center)] + self.domain.matmul(self.coupling, self.slope)
+        return self.jacobian[self.center][:, self.center] + self.domain.matmul(self.coupling, self.slope)
 
     @functools.cached_property
     def fast(self) -> Array:
         """B, the linear dynamics of y - `slope` x."""
-        return self.jacobian[np.ix_(self.others, self.others)] - self.domain.matmul(self.slope, self.coupling)
+        return self.jacobian[self.others][:, self.others] - self.domain.matmul(self.slope, self.coupling)
 
-    def solve(self, operator: Array, right: Array, exponents: Array) -> Array:
-        """H in M H - H Bᵀ = `right`. M, the `operator`, acts on the monomials with these exponents."""
-        if self.polynomial is None:
-            logs = np.log2(self.units[self.center])
-            sizes = np.exp2(exponents @ (logs - logs.mean()).round())[:, None]
-            weights = sizes / self.units[self.others]
-            return self._solve_balanced(operator * (sizes / sizes.T), right * weights) / weights
+    @functools.cached_property
+    def fibre(self) -> Array:
+        """F, such that x - F (y - `slope` x) follows C alone: it is the spectral projection."""
+        n, result = self.dimension, np.zeros_like(self.coupling)
+        if self.coupling.any():
+            # C F - F B = -coupling is the homological equation of a system whose fast part is Bᵀ.
+            jacobian = np.zeros_like(self.jacobian)
+            jacobian[np.ix_(self.others, self.others)] = self.fast.T
+            adjoint = replace(self, jacobian=jacobian, units=1 / self.units)
+            result[:n] = adjoint.solve(self.slow[:n, :n], -self.coupling[:n], adjoint.units[self.center[:n]])
+        return result
+
+    def embedded(self, vectors: Array, domain: Domain) -> Array:
+        """Columns in x, as vectors of the subspace in all the variables."""
+        result = np.zeros((len(self.jacobian), vectors.shape[1]), vectors.dtype)
+        result[self.center], result[self.others] = vectors, domain.matmul(self.slope, vectors)
+        return result
+
+    def refined(self, solve: Callable[[Array, Array, Array], Array]) -> LinearPart:
+        """After a Newton step on the slope. In exact arithmetic this finds its columns for the parameters."""
+        if not self.others:
+            return self
+        defect = self.jacobian[self.others][:, self.center] - self.domain.matmul(self.slope, self.slow)
+        defect += self.domain.matmul(self.jacobian[self.others][:, self.others], self.slope)
+        if not defect.any():
+            return self
+        step = solve(self.slow.T, defect.T, self.units[self.center])
+        return replace(self, slope=self.slope + step.T)
+
+    def solve(self, operator: Array, right: Array, sizes: Any) -> Array:
+        """H in M H - H Bᵀ = `right`. M, the `operator`, acts on monomials of these natural `sizes`."""
+        domain = self.domain
+        if domain.dtype is float:
+            weights = sizes[:, None] / self.units[self.others]
+            return self._solve_balanced(operator * (sizes[:, None] / sizes), right * weights) / weights
         if not operator.any():
-            return -self.domain.solve(self.fast, right.T).T
+            return -domain.solve(self.fast, right.T).T
         # With p(B) = 0, p(M) H = p(M) H - H p(Bᵀ), which telescopes to terms in M H - H Bᵀ.
-        matmul, partial, total = self.domain.matmul, right, right
-        for coefficient in self.polynomial[1:-1]:
-            partial = matmul(partial, self.fast.T) + right * coefficient
-            total = matmul(operator, total) + partial
-        return self.domain.solve(polynomial_at(self.polynomial, operator, self.domain), total)
+        partial = total = right
+        for coefficient in self._polynomial[1:-1]:
+            partial = domain.matmul(partial, self.fast.T) + right * coefficient
+            total = domain.matmul(operator, total) + partial
+        return domain.solve(polynomial_at(self._polynomial, operator, domain), total)
+
+    @functools.cached_property
+    def _polynomial(self) -> Array:
+        return self.domain.characteristic_polynomial(self.fast) if self.known is None else self.known
 
     @functools.cached_property
     def _balanced(self) -> Array:
@@ -71,45 +113,70 @@ class LinearPart:
 
     def _solve_balanced(self, operator: Array, right: Array) -> Array:
         if not operator.any():
-            return -np.linalg.solve(self._balanced, right.T).T
+            return -self.domain.solve(self._balanced, right.T).T
         triangle, unitary = self._schur
-        sparse, identity = scipy.sparse.csc_array(operator), scipy.sparse.eye_array(len(right), format="csc")
-        columns = right @ unitary
+        columns, identity = right @ unitary, np.eye(len(right))
         for j, eigenvalue in enumerate(np.diag(triangle)):
-            known = columns[:, j] + columns[:, :j] @ triangle[:j, j]
-            columns[:, j] = splu(sparse - eigenvalue * identity).solve(known)
-        return (columns @ unitary.conj().T).real
+            known, shifted = (
+                columns[:, j] + columns[:, :j] @ triangle[:j, j],
+                operator - eigenvalue * identity,
+            )
+            if len(right) < MIN_SPARSE:
+                columns[:, j] = self.domain.solve(shifted, known)
+            else:
+                columns[:, j] = splu(scipy.sparse.csc_array(shifted)).solve(known)
+        result = columns @ unitary.conj().T
+        return result if np.iscomplexobj(right) else result.real
 
 
 def polynomial_at(coefficients: Array, matrix: Array, domain: Domain) -> Array:
-    result, diagonal = np.zeros_like(matrix), np.diag_indices(len(matrix))
-    for degree, coefficient in enumerate(coefficients):
+    """A monic polynomial, highest power first, of a matrix."""
+    result = matrix.copy() if len(coefficients) > 1 else np.eye(len(matrix), dtype=matrix.dtype)
+    for degree, coefficient in enumerate(coefficients[1:]):
         if degree:
-            result = domain.matmul(matrix, result) if degree > 1 else matrix * coefficients[0]
-        result[diagonal] += coefficient
+            result = domain.matmul(matrix, result)
+        result.flat[:: len(matrix) + 1] += coefficient
     return result
 
 
-def as_graph(
-    span: Array, choices: Sequence[Sequence[int]], domain: Domain, negligible: float = 0
-) -> tuple[list[int], Array] | None:
-    """Rows over which the column space of `span` is a graph, and a basis that is the identity on them.
+def column_echelon(
+    matrix: Array, choices: Iterable[Sequence[int]], domain: Domain, floor: Any = 0, share: float = GOOD_PIVOT
+) -> tuple[list[int], list[int], Array]:
+    """The pivots' rows and columns, and the matrix after column operations that make it the identity there.
 
-    Step k picks the first good row of `choices[k]`. The answer is None if there is none.
+    Step k takes the first row of `choices[k]` whose pivot is a `share` of the best. It stops when none is
+    above `floor`.
     """
-    span, rows, columns = span.copy(), [], []
-    floor = negligible * abs(span).max() if negligible else 0
+    matrix, rows, columns = matrix.copy(), [], []
     for candidates in choices:
-        free = [j for j in range(span.shape[1]) if j not in columns]
-        sizes = {i: [domain.size(span[i, j]) for j in free] for i in candidates if i not in rows}
-        best = max(map(max, sizes.values()))
-        if best <= floor:
-            return None
-        row = next(i for i in sizes if max(sizes[i]) >= GOOD_PIVOT * best)
-        column = free[sizes[row].index(max(sizes[row]))]
-        pivot = span[:, column] * domain.inverse(span[row, column])
-        span -= np.outer(pivot, span[row])
-        span[:, column] = pivot
+        free = [j for j in range(matrix.shape[1]) if j not in columns]
+        candidates = [i for i in candidates if i not in rows]
+        if not free or not candidates:
+            break
+        if domain.exact:
+            row = next((i for i in candidates if any(domain.size(matrix[i, j]) for j in free)), None)
+        else:
+            best = abs(matrix[np.ix_(candidates, free)]).max(axis=1)
+            row = (
+                candidates[np.argmax(best >= max(share * best.max(), floor))] if best.max() > floor else None
+            )
+        if row is None:
+            break
+        column = max(free, key=lambda j: domain.size(matrix[row, j]))
+        pivot = matrix[:, column] * domain.inverse(matrix[row, column])
+        matrix -= np.outer(pivot, matrix[row])
+        matrix[:, column] = pivot
         rows.append(row)
         columns.append(column)
-    return rows, span[:, columns]
+    return rows, columns, matrix
+
+
+def kernel(matrix: Array, domain: Domain, floor: Any = 0, rank: int | None = None) -> tuple[Array, list[int]]:
+    """A basis of the null space, and the rows on which it is the identity: the first that serve."""
+    size = matrix.shape[1]
+    choices = [range(size - 1, -1, -1)] * (size if rank is None else rank)
+    bound, columns, reduced = column_echelon(matrix.T, choices, domain, floor)
+    free = [i for i in range(size) if i not in bound]
+    basis = np.eye(size, dtype=matrix.dtype)[:, free]
+    basis[bound] = -reduced[np.ix_(free, columns)].T
+    return basis, free

@@ -4,12 +4,12 @@ Points are rows, and are measured from the equilibrium.
 """
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
-from symplateau.errors import LimitError
-from symplateau.manifold.engine import SPARE_ORDERS, Engine, Expansion
+from symplateau.errors import AssumptionError, LimitError
+from symplateau.manifold.engine import SPARE_ORDERS
+from symplateau.manifold.solution import Reduction, Solution
 from symplateau.series.series import Series
 from symplateau.validation import EPS, Array
 
@@ -19,6 +19,8 @@ SAFETY = 2  # the error estimates are of leading order only
 
 def evaluate(series: Series, points: Array) -> Array:
     rows = max(BLOCK // len(series.basis), 1)
+    if len(points) <= rows:
+        return series.basis.values(points).T @ series.coefficients
     blocks = (series.basis.values(points[i : i + rows]) for i in range(0, len(points), rows))
     return np.vstack([block.T @ series.coefficients for block in blocks])
 
@@ -28,58 +30,77 @@ def length(rows: Array) -> Array:
 
 
 class Numerics:
-    def __init__(self, engine: Engine, expansion: Expansion, true_field: Callable[[Array], Array]) -> None:
-        self._engine, self._expansion, self._true_field = engine, expansion, true_field
-        linear, self._floats = engine.linear, engine.linear.domain.to_floats
-        self.center, self.others, self.discrete = linear.center, linear.others, engine.discrete
-        arrays = engine.point, linear.slow, linear.fast, linear.coupling
-        self.point, self.slow, self.fast, self.coupling = map(self._floats, arrays)
-        self.graph, self.reduced = (
-            s.like(self._floats(s.coefficients)) for s in (expansion.graph, expansion.reduced)
+    def __init__(self, reduction: Reduction, solution: Solution) -> None:
+        self._reduction, self._solution, linear = reduction, solution, reduction.engine.linear
+        self._floats, self.discrete = linear.domain.to_floats, reduction.system.discrete
+        self.center, self.others = linear.center, linear.others
+        arrays = reduction.engine.field.point, linear.slow, linear.fast, linear.coupling, linear.slope
+        self.point, self.slow, self.fast, self.coupling, self.slope = map(self._floats, arrays)
+        self.embedding, self.reduced = (
+            s.like(self._floats(s.coefficients)) for s in (solution.embedding, solution.reduced)
         )
 
     def lift(self, x: Array) -> Array:
-        states = np.empty((len(x), len(self.point)))
-        states[:, self.center], states[:, self.others] = x, evaluate(self.graph, x)
-        return states
+        return evaluate(self.embedding, x)
 
     def reduced_field(self, x: Array) -> Array:
         return evaluate(self.reduced, x)
 
     def field(self, states: Array) -> Array:
         with np.errstate(all="ignore"):
-            return self._true_field(self.point + states) - self.point * self.discrete
+            image = self._reduction.rates(self.point + states)
+        return image - self.point if self.discrete else image
 
     @functools.cached_property
     def _omitted(self) -> list[Series]:
-        """The first terms left out of the graph and the reduced field; none if past the limits."""
-        count, order = len(self.graph.basis), self.graph.basis.order
+        """The first terms left out of W and R; none if past the limits."""
         try:
-            longer = self._engine.expand(order + SPARE_ORDERS, known=self._expansion)
-        except LimitError:
-            return [self.graph * 0.0, self.reduced * 0.0]
-        parts = [s.like(self._floats(s.coefficients).copy()) for s in (longer.graph, longer.reduced)]
+            longer = self._reduction.engine.expand(self._solution.order + SPARE_ORDERS, self._solution.style)
+        except (LimitError, AssumptionError):  # the latter at a resonance
+            return [self.embedding * 0.0, self.reduced * 0.0]
+        parts = [s.like(self._floats(s.coefficients).copy()) for s in (longer.embedding, longer.reduced)]
         for part in parts:
-            part.coefficients[:count] = 0
+            part.coefficients[: len(self.embedding.basis)] = 0
         return parts
 
+    @functools.cached_property
+    def _corrections(self) -> tuple[Array, Array, Array]:
+        """The derivatives of W, and what turns a defect into errors: across the subspace, and of R."""
+        modes, power = np.linalg.eigvals(self.slow), self._solution.order + 1
+        rate = abs(modes).max() ** power if self.discrete else modes.real[abs(modes.real).argmin()] * power
+        pull = self.fast - np.eye(len(self.others)) * (
+            self.discrete if self._reduction.split.is_center else rate
+        )
+        slopes = np.hstack([self.embedding.derivative(j).coefficients for j in range(len(self.center))])
+        return (
+            slopes,
+            np.linalg.pinv(pull, rcond=0),
+            np.linalg.inv(self._floats(self._solution.style.tangent)),
+        )
+
     def errors(self, x: Array) -> tuple[Array, Array]:
-        """For each entry of the graph and of the reduced field, from the next terms and the true field."""
-        states = self.lift(x)
-        image = self.field(states)
-        rates = image[:, self.center]
+        """For each entry of W and of R, from the next terms and from the true field."""
+        slopes, inverse_pull, to_coordinates = self._corrections
+        states, rates = self.lift(x), self.reduced_field(x)
         if self.discrete:
-            carried = evaluate(self.graph, rates)
+            carried = self.lift(rates)
         else:
-            slopes = [evaluate(self.graph.derivative(j), x) for j in range(x.shape[1])]
-            carried = np.einsum("jpi,pj->pi", slopes, rates)
-        pull = self.fast - np.eye(len(self.others)) * self.discrete
-        miss = np.linalg.solve(pull, (carried - image[:, self.others]).T).T
-        seen = [miss, rates + miss @ self.coupling.T - evaluate(self.reduced, x)]
+            carried = np.einsum(
+                "pji,pj->pi", evaluate(self.embedding.like(slopes), x).reshape(*x.shape, -1), rates
+            )
+        defect, miss = carried - self.field(states), np.zeros_like(states)
+        miss[:, self.others] = (
+            defect[:, self.others] - defect[:, self.center] @ self.slope.T
+        ) @ inverse_pull.T
+        slip = miss[:, self.others] @ self.coupling.T - defect[:, self.center]
         rounding = 100 * EPS * (abs(self.point) + abs(states))
+        seen = (
+            abs(miss) - rounding,
+            abs(slip @ to_coordinates.T) - rounding[:, self.center] @ abs(to_coordinates.T),
+        )
         graph, reduced = (
-            np.maximum(abs(error) - rounding[:, columns], abs(evaluate(terms, x)))
-            for error, columns, terms in zip(seen, (self.others, self.center), self._omitted, strict=True)
+            np.maximum(error, abs(evaluate(terms, x)))
+            for error, terms in zip(seen, self._omitted, strict=True)
         )
         return graph, reduced
 

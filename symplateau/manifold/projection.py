@@ -14,7 +14,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import solve_sylvester
 
 from symplateau.errors import AssumptionError, ConvergenceError
-from symplateau.manifold.float_spectrum import offset
+from symplateau.manifold.modes import offset
 from symplateau.manifold.numerics import Numerics, evaluate, length
 from symplateau.validation import EPS, Array
 
@@ -64,7 +64,7 @@ class _Projector:
         reach = abs(states)  # each variable is judged by its own size, so that units do not matter
         for stage in range(MAX_STAGES):
             x = states[:, center]
-            base, error = manifold.lift(x), manifold.errors(x)[0]
+            base, error = manifold.lift(x), manifold.errors(x)[0][:, others]
             reach = np.max([reach, abs(states), abs(base)], axis=0)
             least = np.min(reach, axis=1, keepdims=True, where=reach > 0, initial=np.inf)
             sizes = np.where(reach > 0, reach, np.where(least < np.inf, least, 1))

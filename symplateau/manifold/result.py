@@ -1,130 +1,216 @@
-"""A computed center manifold, and what can be asked of it."""
+"""A computed invariant manifold, and what can be asked of it."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from symplateau.errors import InputError
+from symplateau.codegen.kernel import compile_expressions
+from symplateau.errors import AssumptionError, InputError
+from symplateau.manifold.display import Display
 from symplateau.manifold.divergence import appears_to_diverge
-from symplateau.manifold.engine import SPARE_ORDERS, Engine, Expansion, make_noise
+from symplateau.manifold.engine import MAX_ORDER, SPARE_ORDERS
+from symplateau.manifold.normal_form import NormalForm
 from symplateau.manifold.numerics import Numerics
-from symplateau.manifold.stability import Reading, Stability, read_stability
-from symplateau.series.monomials import Monomials, monomials
+from symplateau.manifold.solution import Reduction, serialized
+from symplateau.manifold.stability import Judge
+from symplateau.manifold.terms import Column, Polynomials, Powers, Terms, shown
+from symplateau.manifold.verdict import Case, Stability, summary
 from symplateau.validation import Array, integer, positive, vectors
 
-Equations = dict[sp.Symbol, sp.Expr]
-MAX_SHOWN = 400  # terms in a printed summary
+Equations = dict[sp.Expr, sp.Expr]
 
 
-class CenterManifold:
-    """A center manifold to total degree `order` about `at`. `center_manifold` makes one.
+class InvariantManifold(Display):
+    """An invariant manifold to total degree `order`. `invariant_manifold` makes one.
 
-    `graph` gives the other variables on it, and `reduced` the rates, or next values, of the variables `over`.
     Numerical methods take batches: coordinates end in an axis of `over` then `parameters`, and states in one
     of `variables` then `parameters`.
+
+    Attributes
+    ----------
+    variables, parameters, over : tuple
+        The state, the parameters, and the coordinates on the manifold.
+    at : dict
+        The equilibrium and the parameters' critical values. A point in floats may have been refined.
+    graph, reduced : dict
+        The other variables on the manifold, and the rates or next values of the coordinates.
+    stability, stability_reason, stability_cases
+        Of the equilibrium, at the critical parameters.
+    assumptions : tuple
+        The conditions on symbolic constants that were taken to hold, beyond those of `assume`.
+    resonances : tuple of str
+        Resonances whose terms happen to vanish. The manifold is then not unique.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        variables: Sequence[sp.Symbol],
-        parameters: Sequence[sp.Symbol],
-        order: int,
-        true_field: Callable[[Array], Array],
-        tolerance: Any = 0,
-        as_floats: bool = False,
-    ) -> None:
-        self._engine, self._true_field, self._as_floats = engine, true_field, as_floats
-        self.variables, self.parameters = tuple(variables), tuple(parameters)
-        self.order, self.discrete = order, engine.discrete
-        symbols = self.variables + self.parameters
-        self.at: Equations = dict(zip(symbols, map(self._number, engine.point), strict=True))
-        self._coordinates = tuple(symbols[i] for i in engine.linear.center)
-        self.over = self._coordinates[: len(self._coordinates) - len(self.parameters)]
-        self._others = tuple(symbols[i] for i in engine.linear.others)
-        self._expansions = [engine.expand(order)]
-        if not engine.linear.domain.exact:
-            # A second run, with every sum disturbed, shows which coefficients are only rounding.
-            self._expansions.append(engine.expand(order, make_noise(tolerance)))
-            self._expansions[0] = _without_rounding(*self._expansions)
+    def __init__(self, reduction: Reduction, rebuild: Callable[[], Reduction]) -> None:
+        self._reduction, self._rebuild = reduction, rebuild
+        system, linear, n = reduction.system, reduction.engine.linear, reduction.system.size
+        self.variables, self.parameters = system.names[:n], system.names[n:]
+        self.order, self.discrete, self._divisor = reduction.order, system.discrete, system.divisor
+        point = [linear.domain.to_sympy(x) if x else sp.S.Zero for x in reduction.engine.field.point]
+        self.at: Equations = {
+            x: shown(value, reduction) for x, value in zip(system.names, point, strict=True)
+        }
+        self.over = system.over or tuple(system.names[i] for i in linear.center[: linear.dimension])
+        names = dict(zip(system.symbols, system.names, strict=True))
+        origins = self.at | {
+            name: shown(origin.xreplace(names), reduction) for name, _, origin in system.chart
+        }
+        self._origins = {x: origins[x] for x in self.over + self.parameters}
+        self._follows_a_curve = bool(system.positions)
+        self._terms, self.resonances = Terms(reduction, reduction.solution), reduction.solution.resonances
+        self._writer = Polynomials([x - origin if origin != 0 else x for x, origin in self._origins.items()])
 
-    def _number(self, element: Any) -> sp.Expr:
-        value = self._engine.linear.domain.to_sympy(element) if element else sp.S.Zero
-        return value.evalf() if self._as_floats else value
+    @functools.cached_property
+    @serialized
+    def _reduction(self) -> Reduction:
+        """It is set from the start, and computed again only after pickling."""
+        return self._rebuild()
 
-    def _polynomials(self, names: Sequence[sp.Symbol], coefficients: Array, basis: Monomials) -> Equations:
-        """Columns of coefficients, which end with the last monomial of `basis`, as expressions."""
-        shifts = [x - self.at[x] for x in self._coordinates]
-        exponents = basis.exponents[len(basis) - len(coefficients) :].tolist()
-        terms: list[list[sp.Expr]] = [[] for _ in names]
-        for powers, row in zip(exponents, coefficients[:, : len(names)], strict=True):
-            if row.any():
-                monomial = sp.Mul(*(x**k for x, k in zip(shifts, powers, strict=True) if k))
-                for j in np.flatnonzero(row):
-                    terms[j].append(_times(self._number(row[j]), monomial))
-        return {name: sp.Add(*parts) for name, parts in zip(names, terms, strict=True)}
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_reduction", "_judge", "_numerics", "_kernel")
+        }
+
+    def _column(self, variable: sp.Expr) -> int:
+        if variable in self.over:
+            return len(self.at) + self.over.index(variable)
+        if variable in self.variables:
+            return self.variables.index(variable)
+        raise InputError(f"`variable` must be one of the symbols {self.variables}, not {variable!r}.")
+
+    def _constant(self, x: sp.Expr) -> sp.Expr:
+        return self.at[x] if x not in self.over else self._origins[x] if self.discrete else sp.S.Zero
+
+    def _expressions(self, names: Any) -> Equations:
+        return {x: self._writer.expression(self._terms[self._column(x)], self._constant(x)) for x in names}
 
     @functools.cached_property
     def graph(self) -> Equations:
         """Each other variable, on the manifold."""
-        series = self._expansions[0].graph
-        heights = self._polynomials(self._others, series.coefficients, series.basis)
-        return {y: self.at[y] + height for y, height in heights.items()}
+        return self._expressions(x for x in self.variables if x not in self.over)
 
     @functools.cached_property
     def reduced(self) -> Equations:
-        """The rate, or for a map the next value, of each center variable on the manifold."""
-        series = self._expansions[0].reduced
-        changes = self._polynomials(self.over, series.coefficients, series.basis)
-        return {x: self.at[x] + change if self.discrete else change for x, change in changes.items()}
+        """The rate, or for a map the next value, of each coordinate on the manifold."""
+        return self._expressions(self.over)
 
-    def coefficients(self, variable: sp.Symbol) -> dict[tuple[int, ...], sp.Expr]:
+    def coefficients(self, variable: sp.Expr) -> Column:
         """The nonzero terms of `graph[variable]` or `reduced[variable]`, but for the constant.
 
-        A key holds the powers of the displacements from `at`, in the order of `over`, then `parameters`.
+        Parameters
+        ----------
+        variable : Expr
+            One of `variables` or `over`.
+
+        Returns
+        -------
+        dict
+            From the powers of the displacements from `at`, in the order of `over` and then `parameters`, to
+            the coefficient.
         """
-        if variable not in self.variables:
-            raise InputError(f"`variable` must be one of the symbols {self.variables}, not {variable!r}.")
-        expansion = self._expansions[0]
-        series, names = (
-            (expansion.reduced, self.over) if variable in self.over else (expansion.graph, self._others)
+        return dict(self._terms[self._column(variable)])
+
+    @serialized
+    def errors(self, variable: sp.Expr) -> dict[Powers, float]:
+        """Error bars for `coefficients`, also for the terms that were set to zero.
+
+        Parameters
+        ----------
+        variable : Expr
+            One of `variables` or `over`.
+
+        Returns
+        -------
+        dict
+            From powers to how far `tolerance` can move that coefficient. It is empty for exact results.
+        """
+        return dict(self._terms.errors(self._column(variable)))
+
+    @serialized
+    def normal_form(self, order: int | None = None, scale: sp.Expr | None = None) -> NormalForm:
+        """The simplest equations on the manifold, and the change of variables that gives them.
+
+        Parameters
+        ----------
+        order : int, optional
+            By default that of the manifold. It may be higher.
+        scale : Expr, optional
+            A variable whose entry in each eigenvector is to be 1. By default the eigenvectors have length 1
+            over all the variables, and their first nonzero entry among the coordinates is positive.
+
+        Returns
+        -------
+        NormalForm
+        """
+        order = self.order if order is None else integer(order, "order", most=MAX_ORDER)
+        if scale is not None and scale not in self.variables:
+            raise InputError(f"`scale` must be one of the symbols {self.variables}, not {scale!r}.")
+        self._require_a_point("A normal form")
+        return NormalForm(
+            self._reduction, self.at, order, None if scale is None else self.variables.index(scale)
         )
-        column = series.coefficients[:, names.index(variable)]
-        terms = {
-            tuple(series.basis.exponents[i].tolist()): self._number(column[i]) for i in np.flatnonzero(column)
-        }
-        return {powers: value for powers, value in terms.items() if not value.is_zero}
 
     @functools.cached_property
+    @serialized
     def residual(self) -> Equations:
         """The invariance residual Dh·f - g, or h(f) - g for a map, to two degrees past `order`.
 
         Its terms up to `order` are computed too: they vanish, or for floats are of the size of rounding.
         """
-        top = self.order + SPARE_ORDERS
-        self._engine.refuse_if_too_large(top)
-        defect = self._engine.defect(self._expansions[0].graph.coefficients, 1, top)[1]
-        return self._polynomials(self._others, defect, monomials(len(self._coordinates), top))
+        reduction, solution = self._reduction, self._reduction.solution
+        defect = reduction.engine.expand(
+            self.order + SPARE_ORDERS, solution.style, solution.embedding.coefficients
+        ).embedding
+        linear = reduction.engine.linear
+        rows = ~defect.basis.exponents[:, [linear.center.index(i) for i in reduction.system.positions]].any(
+            axis=1
+        )
+        result = {}
+        for i in linear.others:
+            used = rows & defect.coefficients[:, i].astype(bool)
+            values = (shown(linear.domain.to_sympy(x), reduction) for x in defect.coefficients[used, i])
+            terms = zip(map(tuple, defect.basis.exponents[used].tolist()), values, strict=True)
+            result[self.variables[i]] = self._writer.expression(
+                {k: value for k, value in terms if value != 0}
+            )
+        return result
 
     @functools.cached_property
-    def _reading(self) -> Reading:
-        return read_stability(self._engine, self._expansions, len(self.over))
+    def _judge(self) -> Judge:
+        return Judge(self._reduction)
+
+    @functools.cached_property
+    @serialized
+    def stability_cases(self) -> tuple[Case, ...]:
+        """The stability under each condition on the symbolic constants. With numbers there is one case."""
+        names = self._reduction.system.shown
+        return tuple(Case(case.stability, case.reason, names(case.condition)) for case in self._judge.cases)
 
     @property
     def stability(self) -> Stability:
-        """Of the equilibrium, at the parameters' values in `at`. "stable" means asymptotically stable."""
-        return self._reading.verdict
+        """Of the equilibrium, at the parameters' values in `at`, if all the cases agree."""
+        return summary(list(self.stability_cases)).stability
 
     @property
     def stability_reason(self) -> str:
         """What `stability` rests on, or what keeps it undetermined."""
-        return self._reading.reason
+        return summary(list(self.stability_cases)).reason
 
-    @property
+    @functools.cached_property
+    @serialized
+    def assumptions(self) -> tuple[Any, ...]:
+        """The conditions on symbolic constants under which the spectrum splits as it was taken to."""
+        return tuple(map(self._reduction.system.shown, self._reduction.split.assumptions))
+
+    @functools.cached_property
+    @serialized
     def lyapunov_coefficient(self) -> sp.Expr | None:
         """The first Lyapunov coefficient of a Hopf or Neimark-Sacker point, from order 3; otherwise None.
 
@@ -132,107 +218,136 @@ class CenterManifold:
         the variables. It is Re(c)/ω in the normal form s' = iωs + c s|s|², and for a map Re(c) in
         s → e^(iθ) s (1 + c|s|²).
         """
-        value = self._reading.lyapunov_coefficient
-        return value.evalf() if self._as_floats and value is not None else value
+        return self._judge.lyapunov
 
     @functools.cached_property
+    @serialized
     def appears_divergent(self) -> bool:
         """Whether the graph's terms grow like a factorial. It takes four nonlinear degrees to tell."""
-        series, domain = self._expansions[0].graph, self._engine.linear.domain
-        sizes = []
-        for degree in range(self.order + 1):
-            part = series.coefficients[series.basis.of_degree(degree)]
-            sizes.append(max(map(domain.log_magnitude, part[part.astype(bool)]), default=-math.inf))
+        solution, sizes = self._reduction.solution, []
+        for degree in range(self.order + 1 if self.order >= 5 else 0):
+            part = solution.embedding.coefficients[solution.basis.of_degree(degree)]
+            sizes.append(max(map(solution.domain.log_magnitude, part[part.astype(bool)]), default=-math.inf))
         return appears_to_diverge(sizes)
+
+    def _require_a_point(self, what: str) -> None:
+        if self._follows_a_curve:
+            raise AssumptionError(
+                f"{what} needs one equilibrium, but `at` follows a curve. Give the position a value."
+            )
 
     @functools.cached_property
     def _numerics(self) -> Numerics:
-        return Numerics(self._engine, self._expansions[0], self._true_field)
+        return Numerics(self._reduction, self._reduction.solution)
 
-    def _displacements(self, coordinates: Any) -> tuple[Array, tuple[int, ...]]:
-        points = vectors(coordinates, len(self._coordinates), "coordinates")
+    @functools.cached_property
+    def _kernel(self) -> Callable[..., Any]:
+        """Along a curve, the state and the rates as written. Otherwise the origins of the coordinates."""
+        inputs = {x: sp.Dummy() for x in self._origins}
+        outputs = list(self._origins.values())
+        if self._follows_a_curve:
+            outputs = [self.graph.get(x, x) for x in self.at]
+            outputs += [*self.reduced.values(), *(p * int(self.discrete) for p in self.parameters)]
+        outputs = [e.xreplace(inputs) for e in outputs]
+        if free := sp.Tuple(*outputs).free_symbols - set(inputs.values()):
+            raise InputError(f"Numerical results need numbers, but {min(free, key=str)} has no value.")
+        if all(e.is_number for e in outputs):
+            values = tuple(map(float, outputs))
+            return lambda *_: values
+        return compile_expressions(list(inputs.values()), outputs)
+
+    def _evaluate(self, coordinates: Any, rates: bool) -> Array:
+        points = vectors(coordinates, len(self._origins), "coordinates")
         rows = points.reshape(-1, points.shape[-1])
-        return rows - self._numerics.point[self._numerics.center], points.shape[:-1]
+        found = np.stack(self._kernel(*rows.T), axis=-1)
+        if self._follows_a_curve:
+            values = found[:, len(self.at) :] if rates else found[:, : len(self.at)]
+        elif rates:
+            values = self._numerics.reduced_field(rows - found) + found * self.discrete
+            if self._divisor:
+                values /= (rows[:, len(self.over) :] ** self._divisor).prod(axis=1, keepdims=True)
+        else:
+            values = self._numerics.point + self._numerics.lift(rows - found)
+        return values.reshape(*points.shape[:-1], -1)
 
     def lift(self, coordinates: Any) -> Array:
-        """The states on the manifold over these coordinates."""
-        x, batch = self._displacements(coordinates)
-        return (self._numerics.point + self._numerics.lift(x)).reshape(*batch, -1)
+        """The states on the manifold over these coordinates.
+
+        Parameters
+        ----------
+        coordinates : array, shape (..., len(over) + len(parameters))
+
+        Returns
+        -------
+        array, shape (..., len(variables) + len(parameters))
+        """
+        return self._evaluate(coordinates, rates=False)
 
     def reduced_field(self, coordinates: Any) -> Array:
-        """`reduced` at these coordinates, in their shape: parameters are included, and do not move."""
-        x, batch = self._displacements(coordinates)
-        origin = self._numerics.point[self._numerics.center] * self.discrete
-        return (origin + self._numerics.reduced_field(x)).reshape(*batch, -1)
+        """`reduced` at these coordinates.
+
+        Parameters
+        ----------
+        coordinates : array, shape (..., len(over) + len(parameters))
+
+        Returns
+        -------
+        array
+            In the same shape: parameters are included, and do not move.
+        """
+        return self._evaluate(coordinates, rates=True)
 
     def radius(self, tolerance: float = 1e-6, seed: int = 0) -> float:
-        """Estimate the distance from `at` within which `graph` and `reduced` err by at most `tolerance`.
+        """Estimate the distance from `at` within which `graph` and `reduced` are accurate.
 
-        The distance is Euclidean, in the coordinates. It is probed along the axes and random directions.
+        Parameters
+        ----------
+        tolerance : float
+            The error allowed.
+        seed : int
+            For the random directions that are probed beside the axes.
+
+        Returns
+        -------
+        float
+            A Euclidean distance in the coordinates. It is an estimate, not a bound.
         """
+        self._require_a_point("A radius")
         return self._numerics.radius(positive(tolerance, "tolerance"), integer(seed, "seed", least=0))
 
     def project(self, states: Any) -> Array:
-        """The state on the manifold whose solution that of each given state approaches exponentially."""
+        """The state on an attracting center manifold whose solution that of each given state approaches.
+
+        Parameters
+        ----------
+        states : array, shape (..., len(variables) + len(parameters))
+
+        Returns
+        -------
+        array
+            In the same shape.
+        """
         from symplateau.manifold.projection import project  # SciPy's integrators are slow to import
 
-        points = vectors(states, len(self.at), "states")
-        origin = self._numerics.point
-        coordinates = project(self._numerics, points.reshape(-1, len(origin)) - origin)
-        return (origin + self._numerics.lift(coordinates)).reshape(points.shape)
-
-    def latex(self) -> str:
-        """The graph and the reduced system as an `aligned` environment, lowest terms first."""
-        moves = r"{} &\mapsto" if self.discrete else r"\dot{{{}}} &="
-        rows = [
-            f"{left.format(sp.latex(x))} {self._written(value, sp.latex)} + O({self.order + 1})"
-            for left, equations in (("{} &=", self.graph), (moves, self.reduced))
-            for x, value in equations.items()
-        ]
-        return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
-
-    def _written(self, polynomial: sp.Expr, printer: Callable[[sp.Expr], str]) -> str:
-        def rank(term: sp.Expr) -> tuple[int, list[int]]:
-            factors = [factor.as_base_exp() for factor in sp.Mul.make_args(term)]
-            powers = [sum(int(k) for base, k in factors if base.has(x)) for x in self._coordinates]
-            return sum(powers), [-k for k in powers]
-
-        first, *rest = map(printer, sorted(polynomial.as_ordered_terms(), key=rank))
-        return first + "".join(f" - {term[1:].lstrip()}" if term[0] == "-" else f" + {term}" for term in rest)
-
-    def _is_short(self) -> bool:
-        parts = self._expansions[0].graph, self._expansions[0].reduced
-        return sum(int(np.count_nonzero(part.coefficients)) for part in parts) <= MAX_SHOWN
-
-    def _repr_latex_(self) -> str | None:
-        note = r"\quad\text{(the series appears to diverge)}" if self.appears_divergent else ""
-        return f"$${self.latex()}{note}$$" if self._is_short() else None
-
-    def __repr__(self) -> str:
-        lines = [f"Center manifold over ({', '.join(map(str, self._coordinates))}) to order {self.order}"]
-        if self._is_short():
-            arrow = " ->" if self.discrete else "' ="
-            for sign, equations in ((" =", self.graph), (arrow, self.reduced)):
-                lines += [f"  {x}{sign} {self._written(e, str)}" for x, e in equations.items()]
-        else:
-            lines.append("  (too long to print: see `graph` and `reduced`)")
-        subject = "Stability" if self.stability == Stability.UNDETERMINED else "The equilibrium"
-        lines.append(f"{subject} is {self.stability}: {self.stability_reason}.")
-        if self.appears_divergent:
-            lines.append("The series appears to diverge: a higher order helps only nearer the equilibrium.")
-        return "\n".join(lines)
+        self._require_a_point("A projection")
+        reduction, points = self._reduction, vectors(states, len(self.at), "states")
+        if not reduction.split.is_center:
+            raise AssumptionError(
+                "`project` follows the fibres of a center manifold, and these modes are others."
+            )
+        graph = Numerics(reduction, reduction.as_graph) if reduction.system.chart else self._numerics
+        coordinates = project(graph, points.reshape(-1, len(self.at)) - graph.point)
+        return (graph.point + graph.lift(coordinates)).reshape(points.shape)
 
 
-def _without_rounding(expansion: Expansion, disturbed: Expansion) -> Expansion:
-    parts = []
-    for series, other in ((expansion.graph, disturbed.graph), (expansion.reduced, disturbed.reduced)):
-        values = series.coefficients
-        parts.append(series.like(np.where(abs(values) <= abs(values - other.coefficients), 0, values)))
-    return Expansion(*parts)
+class CenterManifold(InvariantManifold):
+    """An `InvariantManifold` whose modes are the eigenvalues on the axis. `center_manifold` makes one."""
+
+    _title = "Center manifold"
 
 
-def _times(coefficient: sp.Expr, monomial: sp.Expr) -> sp.Expr:
-    """The product. A number goes in front as it is, which spares SymPy sorting the factors again."""
-    if coefficient.is_Number and coefficient and coefficient is not sp.S.One and not monomial.is_Add:
-        return sp.Mul(coefficient, *sp.Mul.make_args(monomial), evaluate=False)
-    return coefficient * monomial
+@serialized
+def manifold(build: Callable[[], Reduction]) -> InvariantManifold:
+    """The result for a reduction. `build` must pickle, since it stands in for the solver's own state."""
+    reduction = build()
+    return (CenterManifold if reduction.split.is_center else InvariantManifold)(reduction, build)

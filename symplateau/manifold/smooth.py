@@ -7,7 +7,8 @@ from collections.abc import Callable
 import sympy as sp
 
 from symplateau.errors import AssumptionError
-from symplateau.series.signs import NEGATIVE, POSITIVE, possible_signs, vanishes
+from symplateau.series.conditions import Conditions
+from symplateau.series.signs import NEGATIVE, POSITIVE, is_zero
 
 ARGUMENT = sp.Dummy("t", real=True)
 BRANCHED = (
@@ -28,24 +29,24 @@ def not_smooth(expression: sp.Expr, why: str) -> AssumptionError:
 
 
 def is_zero_at(expression: sp.Expr, at: Evaluator) -> bool:
-    """Whether the expression is zero at the point: exactly, or to rounding if it holds floats."""
+    """Whether the expression may be zero at the point: exactly, or to rounding if it holds floats."""
     value = at(expression)
     if value.is_number and value.has(sp.Float):
         return bool(abs(value) <= ROUNDING * sum(abs(at(term)) for term in sp.Add.make_args(expression)))
-    return vanishes(value)
+    return is_zero(value) is not False
 
 
-def local_branch(expression: sp.Expr, at: Evaluator) -> sp.Expr:
+def local_branch(expression: sp.Expr, at: Evaluator, conditions: Conditions) -> sp.Expr:
     """What one of the `BRANCHED` functions equals near the point. `at` evaluates there."""
 
     def side(switch: sp.Expr) -> int:
         if is_zero_at(switch, at):
             raise not_smooth(expression, "has a kink or a jump")
-        signs = possible_signs(at(switch))
+        signs = conditions.signs(at(switch))
         if signs not in (POSITIVE, NEGATIVE):
             raise AssumptionError(
                 f"Cannot decide which branch of {expression} holds at the equilibrium, because the sign of "
-                f"{at(switch)} is unknown. Declare its symbols positive or negative, or give them values."
+                f"{at(switch)} is unknown. State it in `assume`, or give its symbols values."
             )
         return min(signs)
 

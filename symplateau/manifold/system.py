@@ -9,57 +9,124 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from symplateau.errors import InputError, NonFiniteError
+from symplateau.manifold.equations import first_order
+from symplateau.series.conditions import NO_CONDITIONS, RELATIONS, Conditions
 from symplateau.validation import within_limit
 
 MAX_VARIABLES = 1_000
+_PREDICATES = {sp.Q.positive: sp.Gt, sp.Q.negative: sp.Lt, sp.Q.nonzero: sp.Ne, sp.Q.real: None}
 
 
 @dataclass(frozen=True)
 class System:
-    """Parameters are variables that do not move: `field` and `point` have entries for them, at the end."""
+    """Parameters are variables that do not move: `symbols`, `field` and `point` end with them."""
 
-    variables: tuple[sp.Symbol, ...]
-    parameters: tuple[sp.Symbol, ...]
+    names: tuple[sp.Expr, ...]  # as the user wrote them, such as x(t)
+    symbols: tuple[sp.Symbol, ...]
+    size: int  # the number of variables
     field: tuple[sp.Expr, ...]
     point: tuple[sp.Expr, ...]
-    over: tuple[int, ...] | None
-    discrete: bool
+    discrete: bool = False
+    over: tuple[sp.Expr, ...] | None = None  # names
+    # The coordinates on offer, where they are not plain displacements: for each name, the function of
+    # `symbols` that it stands for, and its value on the branch of equilibria.
+    chart: tuple[tuple[sp.Expr, sp.Expr, sp.Expr], ...] = ()
+    # Along a curve of equilibria: the index of each variable that gives the position. `point` has a constant
+    # there.
+    positions: tuple[int, ...] = ()
+    divisor: tuple[int, ...] = ()  # the powers of the parameters that the field was multiplied by
+    conditions: Conditions = NO_CONDITIONS
+    declared: frozenset[sp.Symbol] = frozenset()  # the constants that `assume` mentions
 
     @property
-    def symbols(self) -> tuple[sp.Symbol, ...]:
-        return self.variables + self.parameters
-
-    @property
-    def parameter_indices(self) -> list[int]:
-        return list(range(len(self.variables), len(self.symbols)))
+    def outputs(self) -> list[sp.Expr]:
+        """What the tape computes."""
+        return [*self.field, *(function - origin for _, function, origin in self.chart)]
 
     def replaced(self, values: Mapping[Any, sp.Expr]) -> System:
+        """With values for some of its constants."""
         field, point = (tuple(e.xreplace(values) for e in part) for part in (self.field, self.point))
-        return replace(self, field=field, point=point)
+        chart = tuple((name, f.xreplace(values), origin.xreplace(values)) for name, f, origin in self.chart)
+        conditions = _conditions([relation.xreplace(values) for relation in self.conditions.relations])
+        return replace(self, field=field, point=point, chart=chart, conditions=conditions)
+
+    def with_exact_numbers(self) -> tuple[System, bool]:
+        """With each float as the number that it stands for, and whether all of those are certain."""
+        meant = {x: exact_value(x) for e in (*self.outputs, *self.point) for x in e.atoms(sp.Float)}
+        exact = self.replaced({x: value for x, (value, _) in meant.items()}) if meant else self
+        return exact, all(sure for _, sure in meant.values())
+
+    def shown(self, constant: Any) -> Any:
+        """A constant in the user's names."""
+        return constant.xreplace({self.point[i]: self.names[i] for i in self.positions})
 
 
-def read_system(field: Any, variables: Any, at: Any, parameters: Any, over: Any, discrete: Any) -> System:
-    variables, parameters = _symbols(variables, "variables"), _symbols(parameters, "parameters")
-    if not variables:
-        raise InputError("`variables` is empty.")
-    if shared := set(variables) & set(parameters):
-        raise InputError(f"{min(shared, key=str)} is in both `variables` and `parameters`.")
-    within_limit(len(variables + parameters), MAX_VARIABLES, "variables", "Reduce a smaller system.")
+def read_system(
+    field: Any, variables: Any, at: Any, parameters: Any, over: Any, discrete: Any, assume: Any = ()
+) -> System:
     if not isinstance(discrete, bool | np.bool_):
         raise InputError(f"`discrete` must be True or False, not {discrete!r}.")
+    critical = dict(parameters) if isinstance(parameters, Mapping) else {}
+    listed, parameters = _names(variables, "variables"), _names(parameters, "parameters")
+    if not listed:
+        raise InputError("`variables` is empty.")
+    if shared := set(listed) & set(parameters):
+        raise InputError(f"{min(shared, key=str)} is in both `variables` and `parameters`.")
+    within_limit(len(listed + parameters), MAX_VARIABLES, "variables", "Reduce a smaller system.")
     if isinstance(field, Mapping):
-        if set(field) != set(variables):
+        if set(field) != set(listed):
             raise InputError("The keys of `field` must be exactly the `variables`.")
-        field = [field[variable] for variable in variables]
-    equations = [expression(entry, "field") for entry in _entries(field, "field")]
-    if len(equations) != len(variables):
-        raise InputError(f"`field` has {len(equations)} entries for {len(variables)} variables.")
-    equations += [parameter if discrete else sp.S.Zero for parameter in parameters]
-    point = _point(at, variables, parameters)
+        field = [field[variable] for variable in listed]
+    entries = [e if isinstance(e, sp.Eq) else expression(e, "field") for e in _entries(field, "field")]
+    states, rates, discrete, echoes = first_order(entries, listed, bool(discrete))
+
+    names = (*states, *parameters)
+    symbols = tuple(name if name.is_Symbol and not name.is_Indexed else sp.Dummy(str(name)) for name in names)
+    inner = {name: symbol for name, symbol in zip(names, symbols, strict=True) if name is not symbol}
+    size, rates = len(states), [rate.xreplace(inner) if inner else rate for rate in rates]
+    values = _values(at, listed, parameters, critical)
+    branch = [
+        expression(values.get(name, values.get(echoes.get(name), 0)), "at").xreplace(inner) for name in names
+    ]
+    point, positions = _point(branch, symbols, size, [name in values for name in names])
+    relations = [relation.xreplace(inner) for relation in _relations(assume)]
+    declared = frozenset().union(*(relation.free_symbols for relation in relations))
+    constant = {symbols[i]: point[i] for i in positions}
+    moving = set(symbols) - set(constant)
+    # A side on which a variable or parameter stays says nothing of the constants.
+    relations = [r.xreplace(constant) for r in relations if not r.free_symbols & moving and r.is_Relational]
+    divisor: tuple[int, ...] = ()
+    if parameters and not discrete:
+        rates, divisor = _without_divisors(rates, symbols[size:], point[size:])
+    rates += [symbol if discrete else sp.S.Zero for symbol in symbols[size:]]
+    over, functions = _over(over, names, size, inner)
+    chart: tuple[Any, ...] = ()
+    if functions or any(value.free_symbols & set(symbols[size:]) for value in branch):
+        there = {x: value.xreplace(constant) for x, value in zip(symbols[:size], branch, strict=False)}
+        functions = functions or dict(zip(states, symbols, strict=False))
+        chart = tuple((name, f, f.xreplace(there)) for name, f in functions.items())
+    if positions and (chart or (over is not None and not {names[i] for i in positions} <= set(over))):
+        raise InputError(
+            "Along a curve of equilibria, `over` must be variables, among them those that `at` depends on, "
+            "and `at` must be given at the parameters' critical values."
+        )
+    conditions = _conditions(relations)
     return System(
-        variables, parameters, tuple(equations), point, _over(over, variables, parameters), bool(discrete)
+        names,
+        symbols,
+        size,
+        tuple(rates),
+        point,
+        discrete,
+        over,
+        chart,
+        positions,
+        divisor,
+        conditions,
+        declared,
     )
 
 
@@ -108,45 +175,120 @@ def _entries(value: Any, name: str) -> list[Any]:
     return list(np.asarray(value).ravel() if hasattr(value, "__array__") else value)
 
 
-def _symbols(value: Any, name: str) -> tuple[sp.Symbol, ...]:
-    symbols = tuple(_entries(value, name)) if value is not None else ()
-    for symbol in symbols:
-        if not isinstance(symbol, sp.Symbol):
-            raise InputError(f"`{name}` must hold SymPy symbols, not {symbol!r}.")
-    if len(set(symbols)) < len(symbols):
+def _names(value: Any, name: str) -> tuple[sp.Expr, ...]:
+    names = tuple(_entries(value, name)) if value is not None else ()
+    for entry in names:
+        if not isinstance(entry, sp.Symbol | sp.Indexed | AppliedUndef | sp.Derivative):
+            raise InputError(
+                f"`{name}` must hold SymPy symbols, or terms such as x(t) or x[0], not {entry!r}."
+            )
+    if len(set(names)) < len(names):
         raise InputError(f"`{name}` lists a symbol twice.")
-    return symbols
+    return names
+
+
+def _values(
+    at: Any, variables: tuple[Any, ...], parameters: tuple[Any, ...], critical: dict[Any, Any]
+) -> Any:
+    """What `at`, and `parameters` if it is a dict, give for each name."""
+    if at is None or isinstance(at, Mapping):
+        values = dict(at or {})
+        for key in values.keys() - {*variables, *parameters}:
+            if not (isinstance(key, sp.Derivative) and key.expr in variables):
+                raise InputError(f"`at` names {key!r}, which is not a variable or a parameter.")
+    else:
+        entries, names = _entries(at, "at"), variables + parameters
+        if len(entries) not in (len(variables), len(names)):
+            extra = f", or {len(names)} with the parameters" if parameters else ""
+            raise InputError(f"`at` must have {len(variables)} entries{extra}, not {len(entries)}.")
+        values = dict(zip(names, entries, strict=False))
+    for name, value in critical.items():
+        if not (expression(values.setdefault(name, value), "at") - expression(value, "parameters")).is_zero:
+            raise InputError(f"`parameters` puts {name} at {value}, but `at` puts it at {values[name]}.")
+    return values
 
 
 def _point(
-    at: Any, variables: tuple[sp.Symbol, ...], parameters: tuple[sp.Symbol, ...]
-) -> tuple[sp.Expr, ...]:
-    symbols = variables + parameters
-    if at is None or isinstance(at, Mapping):
-        if unknown := set(at or ()) - set(symbols):
-            raise InputError(f"`at` names {min(unknown, key=str)!r}, which is not a variable or a parameter.")
-        values = [(at or {}).get(symbol, 0) for symbol in symbols]
-    else:
-        values = _entries(at, "at")
-        if len(values) not in (len(variables), len(symbols)):
-            extra = f", or {len(symbols)} with the parameters" if parameters else ""
-            raise InputError(f"`at` must have {len(variables)} entries{extra}, not {len(values)}.")
-        values += [0] * (len(symbols) - len(values))
-    point = tuple(expression(value, "at") for value in values)
-    require_real(point, "at")
-    if any(value.free_symbols & set(symbols) for value in point):
+    branch: list[sp.Expr], symbols: tuple[sp.Symbol, ...], size: int, given: list[bool]
+) -> tuple[tuple[sp.Expr, ...], tuple[int, ...]]:
+    """The equilibrium at the critical parameters, and the variables that are a free position in it."""
+    used = set().union(*(value.free_symbols for value in branch))
+    positions = tuple(i for i in range(size) if symbols[i] in used)
+    if any(value.free_symbols & set(symbols) for value in branch[size:]):
         raise InputError(
-            "`at` must not depend on the variables or parameters. Give its value at the bifurcation."
+            "A parameter's critical value in `at` must not depend on the variables or parameters."
         )
-    return point
+    values = dict(zip(symbols[size:], branch[size:], strict=True))
+    for i in positions:
+        if given[i] and branch[i] != symbols[i]:
+            raise InputError(
+                f"`at` depends on {symbols[i]} and also fixes it. Leave it out to follow the curve."
+            )
+        branch[i], values[symbols[i]] = symbols[i], sp.Dummy(symbols[i].name, **symbols[i].assumptions0)
+    point = tuple(value.xreplace(values) for value in branch)
+    require_real(point, "at")
+    return point, positions
+
+
+def _without_divisors(
+    rates: list[sp.Expr], parameters: tuple[sp.Symbol, ...], values: tuple[sp.Expr, ...]
+) -> tuple[list[sp.Expr], tuple[int, ...]]:
+    """The field in the fast time, in which a parameter whose critical value is 0 no longer divides it."""
+    small = {parameter for parameter, value in zip(parameters, values, strict=True) if value.is_zero}
+    if not any(p.exp.is_negative and p.base.free_symbols & small for r in rates for p in r.atoms(sp.Pow)):
+        return rates, ()
+    joined = [sp.together(rate) for rate in rates]
+    powers = [rate.as_powers_dict() for rate in joined]
+    divisor = tuple(max(0, *(int(-p.get(x, 0)) for p in powers)) if x in small else 0 for x in parameters)
+    scale = sp.Mul(*map(sp.Pow, parameters, divisor))
+    return ([rate * scale for rate in joined], divisor) if any(divisor) else (rates, ())
 
 
 def _over(
-    over: Any, variables: tuple[sp.Symbol, ...], parameters: tuple[sp.Symbol, ...]
-) -> tuple[int, ...] | None:
+    over: Any, names: tuple[Any, ...], size: int, inner: dict[Any, Any]
+) -> tuple[Any, dict[Any, sp.Expr]]:
+    """The coordinates' names and, unless all are variables, the functions that they stand for."""
     if over is None:
-        return None
-    symbols = [symbol for symbol in _symbols(over, "over") if symbol not in parameters]
-    if unknown := set(symbols) - set(variables):
-        raise InputError(f"`over` names {min(unknown, key=str)}, which is not among the `variables`.")
-    return tuple(variables.index(symbol) for symbol in symbols)
+        return None, {}
+    entries = [expression(entry, "over") for entry in _entries(over, "over")]
+    if len(set(entries)) < len(entries):
+        raise InputError("`over` lists a symbol twice.")
+    functions = {name: over[name] if isinstance(over, Mapping) else name for name in entries}
+    functions = {name: expression(f, "over") for name, f in functions.items() if f not in names[size:]}
+    for name, function in functions.items():
+        if not function.has(*names[:size]):
+            raise InputError(f"`over` names {function}, which is not among the `variables` or made of them.")
+        if name != function and name in names:
+            raise InputError(f"`over` gives the name {name} to {function}, but that name is taken.")
+    plain = all(name in names for name in functions)
+    return tuple(functions), {} if plain else {name: f.xreplace(inner) for name, f in functions.items()}
+
+
+def _relations(assume: Any) -> list[Any]:
+    relations = []
+    for entry in _entries(() if assume is None else assume, "assume"):
+        for relation in entry.args if isinstance(entry, sp.And) else [entry]:
+            if relation is True or relation is sp.true:
+                continue
+            if relation is False or relation is sp.false:
+                raise InputError("An entry of `assume` is False: it contradicts its symbols' own signs.")
+            if isinstance(relation, sp.AppliedPredicate) and relation.function in _PREDICATES:
+                if relation.function != sp.Q.real:
+                    relation = _PREDICATES[relation.function](*relation.arguments, 0, evaluate=False)
+            elif type(relation) not in RELATIONS.values() or isinstance(relation, sp.Eq):
+                raise InputError(
+                    f"`assume` takes inequalities such as c > d, not {relation!r}. Substitute an equation "
+                    "into the field, and write a ≠ 0 as Ne(a, 0)."
+                )
+            relations.append(relation.xreplace({x: exact_value(x)[0] for x in relation.atoms(sp.Float)}))
+    return relations
+
+
+def _conditions(relations: list[Any]) -> Conditions:
+    if sp.false in relations:
+        raise InputError("The values contradict `assume`.")
+    return (
+        Conditions(relation for relation in relations if relation.is_Relational)
+        if relations
+        else NO_CONDITIONS
+    )

@@ -1,83 +1,19 @@
 """SymPy expressions as a straight-line program that runs on truncated series."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from symplateau.errors import InputError
-from symplateau.manifold.smooth import (
-    ARGUMENT,
-    BRANCHED,
-    is_zero_at,
-    local_branch,
-    not_smooth,
-    taylor_coefficient,
-)
+from symplateau.errors import AssumptionError, InputError
+from symplateau.manifold.program import Call, Product, Program, Reciprocal, Step, Sum
+from symplateau.manifold.smooth import ARGUMENT, BRANCHED, is_zero_at, local_branch, not_smooth
+from symplateau.series.conditions import NO_CONDITIONS, Conditions
 from symplateau.series.domains import Domain
 from symplateau.series.series import Series
-
-Field = Callable[[Series], Series]
-Operation = Callable[..., Series]
-
-
-@dataclass(frozen=True)
-class _Sum:
-    operands: tuple[int, ...]
-    weights: tuple[sp.Expr, ...]
-
-    def bind(self, domain: Domain) -> Operation:
-        weights = domain.array(self.weights)
-        return lambda *terms: (Series.stack(terms) * weights).sum()
-
-
-@dataclass(frozen=True)
-class _Arithmetic:
-    operands: tuple[int, ...]
-    operation: Operation
-
-    def bind(self, domain: Domain) -> Operation:
-        return self.operation
-
-
-@dataclass(frozen=True)
-class _Reciprocal:
-    operands: tuple[int]
-
-    def bind(self, domain: Domain) -> Operation:
-        # The domain's own 1 keeps a constant term that is a plain integer from being divided as a float.
-        return lambda series: (series * domain.convert(sp.S.One)).reciprocal()
-
-
-@dataclass(frozen=True)
-class _Call:
-    operands: tuple[int]
-    function: sp.Expr  # of ARGUMENT
-    point: sp.Expr
-    source: sp.Expr
-
-    def taylor(self, point: sp.Expr, order: int) -> list[sp.Expr]:
-        terms = [taylor_coefficient(self.function, point, degree) for degree in range(order + 1)]
-        if any(term.has(sp.zoo, sp.nan, sp.oo, -sp.oo) for term in terms):
-            raise not_smooth(self.source, "or a derivative of it is infinite")
-        if any(term.is_number and not term.evalf().is_real for term in terms):
-            raise not_smooth(self.source, "or a derivative of it is not a real number")
-        return terms
-
-    def bind(self, domain: Any) -> Operation:
-        known: dict[Any, Any] = {}
-
-        def call(series: Series) -> Series:
-            order = series.basis.order
-            # Guard digits, since derivatives such as 1 - tanh² cancel.
-            point = self.point if domain.exact else sp.Float(series.constant, domain.working_digits + 40)
-            if (point, order) not in known:
-                known[point, order] = domain.array(self.taylor(point, order))
-            return series.compose(known[point, order])[0]
-
-        return call
 
 
 class Tape:
@@ -86,58 +22,54 @@ class Tape:
     A subexpression is visited once, however often it occurs, and nothing is expanded.
     """
 
-    def __init__(self, expressions: Sequence[sp.Expr], symbols: Sequence[sp.Symbol], point: Sequence[Any]):
-        self._one = len(symbols)
-        self._slots: dict[Any, int] = {}
+    def __init__(
+        self,
+        expressions: Sequence[sp.Expr],
+        symbols: Sequence[sp.Symbol],
+        point: Sequence[Any],
+        conditions: Conditions = NO_CONDITIONS,
+    ):
+        self._one, self._conditions, self._symbols = len(symbols), conditions, set(symbols)
+        self.steps: dict[Step, int] = {}
         self._values = dict(zip(symbols, point, strict=True))
         self._terms = {symbol: (sp.S.One, slot) for slot, symbol in enumerate(symbols)}
-        self._outputs = [self._slot(expression) for expression in expressions]
-
-    def products(self, order: int) -> float:
-        """Roughly how many products of series one run to this order takes."""
-        cost = {_Sum: 0, _Arithmetic: 1, _Reciprocal: order / 3, _Call: order / 3}
-        return sum(cost[type(step)] for step in self._slots)
+        self.outputs = [self._slot(expression) for expression in expressions]
 
     def literals(self) -> Iterator[sp.Expr]:
         """The constants as written; those inside a function come with it, as a function of `ARGUMENT`."""
-        for step in self._slots:
-            if isinstance(step, _Sum):
+        for step in self.steps:
+            if isinstance(step, Sum):
                 yield from step.weights
-            elif isinstance(step, _Call):
+            elif isinstance(step, Call):
                 yield step.function
 
     def constants(self, order: int) -> Iterator[sp.Expr]:
         """Every constant that a run to this order uses."""
-        for step in self._slots:
-            if isinstance(step, _Sum):
+        for step in self.steps:
+            if isinstance(step, Sum):
                 yield from step.weights
-            elif isinstance(step, _Call):
+            elif isinstance(step, Call):
                 yield from step.taylor(step.point, order)
 
-    def bind(self, domain: Domain) -> Field:
+    def bind(self, domain: Domain) -> Callable[[Series], Series]:
         """The expressions as a function from one vector of series to another."""
-        program = [(step.bind(domain), step.operands) for step in self._slots]
+        return functools.partial(self._run, domain)
 
-        def run(state: Series) -> Series:
-            slots = [*(state[i] for i in range(len(state))), state.fixed(1)]
-            for operation, operands in program:
-                slots.append(operation(*(slots[i] for i in operands)))
-            return Series.stack([slots[i] for i in self._outputs])
-
-        return run
+    def _run(self, domain: Domain, state: Series) -> Series:
+        return Program(self.steps, self.outputs, domain, state.constant, state.basis.order)(state)
 
     def _at(self, expression: sp.Expr) -> sp.Expr:
         if expression not in self._values:
-            arguments = [self._at(argument) for argument in expression.args]
+            arguments = [] if expression.is_number else [self._at(argument) for argument in expression.args]
             self._values[expression] = expression.func(*arguments) if arguments else expression
         return self._values[expression]
 
-    def _emit(self, step: Any) -> int:
-        return self._slots.setdefault(step, self._one + 1 + len(self._slots))
+    def _emit(self, step: Step) -> int:
+        return self.steps.setdefault(step, self._one + 1 + len(self.steps))
 
     def _slot(self, expression: sp.Expr) -> int:
         weight, slot = self._term(expression)
-        return slot if weight is sp.S.One else self._emit(_Sum((slot,), (weight,)))
+        return slot if weight is sp.S.One else self._emit(Sum((slot,), (weight,)))
 
     def _term(self, expression: sp.Expr) -> tuple[sp.Expr, int]:
         """The expression as a constant times a slot."""
@@ -154,10 +86,13 @@ class Tape:
                     f"{expression} is an undefined function. Write its Taylor polynomial, with symbols for "
                     "the coefficients."
                 )
-            if not expression.free_symbols & self._terms.keys():
+            if not expression.free_symbols & self._symbols:
+                with contextlib.suppress(AssumptionError):  # a constant may keep its kink
+                    if isinstance(expression, BRANCHED):
+                        return self._term(local_branch(expression, self._at, self._conditions))
                 return expression, self._one
             if isinstance(expression, BRANCHED):
-                return self._term(local_branch(expression, self._at))
+                return self._term(local_branch(expression, self._at, self._conditions))
             if not expression.is_Function:
                 return self._term(_carried_out(expression))
         weights, slots = zip(*map(self._term, expression.args), strict=True)
@@ -165,7 +100,7 @@ class Tape:
         if not varying:
             return expression.func(*weights), self._one
         if expression.is_Add:
-            return sp.S.One, self._emit(_Sum(slots, weights))
+            return sp.S.One, self._emit(Sum(slots, weights))
         if expression.is_Mul:
             product = varying[0]
             for slot in varying[1:]:
@@ -181,10 +116,10 @@ class Tape:
         return self._call(function, expression.args[position], expression)
 
     def _multiply(self, left: int, right: int) -> int:
-        return self._emit(_Arithmetic((min(left, right), max(left, right)), Series.product))
+        return self._emit(Product((min(left, right), max(left, right))))
 
     def _call(self, function: sp.Expr, argument: sp.Expr, source: sp.Expr) -> tuple[sp.Expr, int]:
-        return sp.S.One, self._emit(_Call((self._slot(argument),), function, self._at(argument), source))
+        return sp.S.One, self._emit(Call((self._slot(argument),), function, self._at(argument), source))
 
     def _power(self, power: sp.Expr, exponent_varies: bool) -> tuple[sp.Expr, int]:
         base, exponent = power.args
@@ -195,7 +130,7 @@ class Tape:
             return self._call(sp.exp(ARGUMENT), sp.log(base) * exponent, power)
         if not whole:
             return self._call(ARGUMENT**exponent, base, power)
-        slot = self._slot(base) if exponent >= 0 else self._emit(_Reciprocal((self._slot(base),)))
+        slot = self._slot(base) if exponent >= 0 else self._emit(Reciprocal((self._slot(base),)))
         result = self._one
         for bit in f"{abs(int(exponent)):b}":
             if result != self._one:

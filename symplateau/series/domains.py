@@ -6,6 +6,7 @@ Networks import this module, so it loads SymPy and mpmath only when a method nee
 from __future__ import annotations
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from types import ModuleType
@@ -19,6 +20,9 @@ from symplateau.validation import Array
 if TYPE_CHECKING:
     import sympy as sp
 
+# FLINT has one precision for the whole process, and SymPy's `evalf` sets mpmath's, so threads take turns.
+PRECISION_LOCK = threading.RLock()
+
 
 class Domain(ABC):
     """A field of coefficients. Arrays of its elements may also hold plain integers."""
@@ -29,10 +33,12 @@ class Domain(ABC):
     target = "mpmath"  # what `codegen` prints for, where kernels are to run in this domain
 
     @abstractmethod
-    def convert(self, constant: sp.Expr) -> Any: ...
+    def convert(self, constant: sp.Expr) -> Any:
+        """A real SymPy constant as an element."""
 
     @abstractmethod
-    def to_sympy(self, element: Any) -> sp.Expr: ...
+    def to_sympy(self, element: Any) -> sp.Expr:
+        """An element as a SymPy expression."""
 
     def size(self, element: Any) -> Any:
         """How good a pivot the element is; 0 if it is zero."""
@@ -41,6 +47,10 @@ class Domain(ABC):
     def weight(self, elements: Array) -> float:
         """By what factor arithmetic on elements like these is slower than `cost`."""
         return 1.0
+
+    def length(self, element: Any) -> int:
+        """Roughly how many numbers it takes to write the element out."""
+        return 1
 
     def array(self, constants: Iterable[sp.Expr]) -> Array:
         return np.array([self.convert(constant) for constant in constants], self.dtype)
@@ -62,18 +72,18 @@ class Domain(ABC):
         if free := [value for value in values if not value.is_number]:
             raise InputError(
                 f"Numerical results need numbers, but a coefficient is {free[0]}. Give its symbols values in "
-                "the field, and call `center_manifold` again."
+                "the field, and compute the manifold again."
             )
         return np.array([float(value) for value in values]).reshape(elements.shape)
 
     def log_magnitude(self, element: Any) -> float:
         """log |element|, at a generic value of its symbols; -inf if it has none."""
-        import mpmath
+        import sympy as sp
 
         from symplateau.series.signs import at_generic_point
 
         value = at_generic_point(self.to_sympy(element)).evalf(15)
-        return float(mpmath.log(abs(value))) if value.is_number else -math.inf
+        return float(sp.log(abs(value))) if value.is_number and value else -math.inf
 
     def inverse(self, element: Any) -> Any:
         import sympy as sp
@@ -87,10 +97,12 @@ class Domain(ABC):
         return result
 
     def solve(self, matrix: Array, right: Array) -> Array:
-        """matrix⁻¹ right, by elimination that passes over zeros."""
+        """matrix⁻¹ right, by elimination that passes over zeros. Raises ZeroDivisionError if singular."""
         n, rows = len(matrix), np.hstack([matrix, right])
         for j in range(n):
-            pivot = max(range(j, n), key=lambda i: self.size(rows[i, j]))
+            size, pivot = max(((self.size(rows[i, j]), i) for i in range(j, n) if rows[i, j]), default=(0, j))
+            if not size:
+                raise ZeroDivisionError("The matrix is singular.")
             rows[[j, pivot]] = rows[[pivot, j]]
             rows[j, j:] *= self.inverse(rows[j, j])
             for i in np.flatnonzero(rows[j + 1 :, j]) + j + 1:
@@ -100,8 +112,20 @@ class Domain(ABC):
                 rows[i, n:] -= rows[j, n:] * rows[i, j]
         return rows[:, n:]
 
+    def characteristic_polynomial(self, matrix: Array) -> Array:
+        """Its coefficients, highest power first, by the Faddeev-LeVerrier recursion."""
+        coefficients, power = [1], matrix.copy()
+        for k in range(1, len(matrix) + 1):
+            coefficients.append(-power.trace() * self.inverse(k))
+            power[np.diag_indices(len(matrix))] += coefficients[-1]
+            if k < len(matrix):
+                power = self.matmul(matrix, power)
+        return np.array(coefficients, object)
+
 
 class Floats(Domain):
+    """Float64. Arrays may also be complex."""
+
     dtype, exact, cost, target = float, False, 0.02, "numpy"
     digits = working_digits = 15
 
@@ -111,7 +135,7 @@ class Floats(Domain):
     def to_sympy(self, element: Any) -> sp.Expr:
         import sympy as sp
 
-        return sp.Float(float(element))
+        return _complex(sp.Float(float(element.real)), sp.Float(float(element.imag)))
 
     def from_floats(self, values: Any) -> Array:
         return np.asarray(values, float)
@@ -125,11 +149,17 @@ class Floats(Domain):
     def log_magnitude(self, element: Any) -> float:
         return math.log(abs(element))
 
+    def inverse(self, element: Any) -> Any:
+        return 1 / np.asarray(element)[()]
+
     def matmul(self, left: Array, right: Array) -> Array:
         return left @ right
 
     def solve(self, matrix: Array, right: Array) -> Array:
-        return np.linalg.solve(matrix, right)
+        try:
+            return np.linalg.solve(matrix, right)
+        except np.linalg.LinAlgError:
+            raise ZeroDivisionError("The matrix is singular.") from None
 
 
 FLOATS = Floats()
@@ -157,7 +187,7 @@ class Multiprecision(Domain):
     def to_sympy(self, element: Any) -> sp.Expr:
         import sympy as sp
 
-        return sp.Float(self.context.mpf(element)._mpf_, self.digits)
+        return _complex(*(sp.Float(part, self.digits) for part in self.context.mpc(element)._mpc_))
 
     def from_floats(self, values: Any) -> Array:
         return np.vectorize(self.context.mpf, otypes=[object])(values)
@@ -174,3 +204,15 @@ class Multiprecision(Domain):
 
     def weight(self, elements: Array) -> float:
         return 1 + (self.working_digits / 400) ** 1.6
+
+    def characteristic_polynomial(self, matrix: Array) -> Array:
+        from symplateau.series.rationals import exact_matrix
+
+        coefficients = exact_matrix(matrix).charpoly().coeffs()[::-1]
+        return np.array([self.context.mpf(int(c.p)) / int(c.q) for c in coefficients])
+
+
+def _complex(real: sp.Expr, imaginary: sp.Expr) -> sp.Expr:
+    import sympy as sp
+
+    return real + imaginary * sp.I if imaginary else real

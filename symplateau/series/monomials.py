@@ -26,7 +26,9 @@ class Monomials:
             for factors in itertools.combinations_with_replacement(range(variables), degree)
         ]
         self._index = {factors: i for i, factors in enumerate(self.factors)}
-        self.parents = [self._index[factors[:-1]] for factors in self.factors]
+        # Each monomial is its parent times its last factor.
+        self.parents = np.array([self._index[factors[:-1]] for factors in self.factors])
+        self.last = np.array([0] + [factors[-1] for factors in self.factors[1:]])
 
     def __len__(self) -> int:
         return len(self.factors)
@@ -65,13 +67,23 @@ class Monomials:
         right = np.concatenate([np.arange(length) for length in lengths])
         return np.repeat(np.arange(len(self)), lengths), right, np.concatenate(self.products)
 
+    @functools.cached_property
+    def pairs_by_degree(self) -> list[tuple[Array, Array, Array]]:
+        """For each degree, the `pairs` with no constant factor, sorted by their product's place in it."""
+        left, right, target = self.pairs
+        kept = np.flatnonzero((left > 0) & (right > 0))
+        kept = kept[np.argsort(target[kept], kind="stable")]
+        starts = [self.up_to(degree - 1) for degree in range(self.order + 1)]
+        parts = np.split(kept, np.searchsorted(target[kept], starts[1:]))
+        return [(left[p], right[p], target[p] - start) for p, start in zip(parts, starts, strict=True)]
+
     def values(self, points: Array) -> Array:
         """Every monomial at points of shape (count, variables), as (monomials, count)."""
         values = np.ones((len(self), len(points)))
-        parents, last = np.array(self.parents), np.array([0] + [f[-1] for f in self.factors[1:]])
+        coordinates = np.ascontiguousarray(points.T)
         for degree in range(1, self.order + 1):
             part = self.of_degree(degree)
-            values[part] = values[parents[part]] * points.T[last[part]]
+            np.multiply(values[self.parents[part]], coordinates[self.last[part]], out=values[part])
         return values
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import flint
+import mpmath
 import numpy as np
 import sympy as sp
 
@@ -17,7 +18,10 @@ class Rationals(Domain):
         return flint.fmpq(constant.p, constant.q)
 
     def to_sympy(self, element: Any) -> sp.Expr:
-        return sp.Rational(int(element.numerator), int(element.denominator))
+        return sp.Rational.from_coprime_ints(int(element.numerator), int(element.denominator))
+
+    def inverse(self, element: Any) -> Any:
+        return 1 / flint.fmpq(element)
 
     def weight(self, elements: Array) -> float:
         bits = max((flint.fmpq(x).height_bits() for x in elements.flat), default=0)
@@ -28,6 +32,20 @@ class Rationals(Domain):
 
     def solve(self, matrix: Array, right: Array) -> Array:
         return _from_flint(_to_flint(matrix).solve(_to_flint(right)))
+
+    def characteristic_factors(self, matrix: Array) -> list[Array]:
+        """The monic irreducible factors of the characteristic polynomial, each as often as it occurs."""
+        factors = _to_flint(matrix).charpoly().factor()[1]
+        return [np.array((f / f[f.degree()]).coeffs()[::-1], object) for f, k in factors for _ in range(k)]
+
+
+def exact_matrix(matrix: Array) -> Any:
+    """A real matrix of floats or mpmath numbers as FLINT rationals, without rounding."""
+    ratios = (
+        mpmath.libmp.to_rational(x._mpf_) if hasattr(x, "_mpf_") else x.as_integer_ratio()
+        for x in matrix.ravel().tolist()
+    )
+    return flint.fmpq_mat(*matrix.shape, [flint.fmpq(int(p), int(q)) for p, q in ratios])
 
 
 def _to_flint(matrix: Array) -> Any:

@@ -12,6 +12,8 @@ import numpy as np
 from symplateau.series.monomials import Monomials
 from symplateau.validation import Array
 
+BLOCK = 1 << 20  # products of coefficients that are held at once
+
 
 @dataclass(frozen=True, eq=False)
 class Series:
@@ -109,15 +111,13 @@ class Series:
     def _support(self) -> Array:
         return np.asarray(self.coefficients.astype(bool).reshape(len(self.basis), -1).any(axis=1))
 
-    def product(self, other: Series, lowest: int = 0) -> Series:
-        """The elementwise product. Terms of degree below `lowest` may be left out."""
+    def product(self, other: Series) -> Series:
+        """The elementwise product."""
         a, b = self.coefficients, other.coefficients
         if self.shape and a.dtype != object:
             return self._batched_product(other, operator.mul)
         left, right, target = self.basis.pairs
         needed = self._support()[left] & other._support()[right]
-        if lowest:
-            needed &= target >= self.basis.up_to(lowest - 1)
         result = np.zeros(np.broadcast_shapes(a.shape, b.shape), a.dtype)
         np.add.at(result, target[needed], a[left[needed]] * b[right[needed]])
         return self.like(result)
@@ -160,10 +160,26 @@ class Series:
         result[: len(sources)] = (self.coefficients[sources].T * powers).T
         return self.like(result)
 
-    def powers(self) -> Array:
-        """Column i holds monomial i of the entries of this vector, which has no constant term."""
-        entries = [self[j] for j in range(len(self))]
-        columns = [self.fixed(1)]
-        for factors, parent in zip(self.basis.factors[1:], self.basis.parents[1:], strict=True):
-            columns.append(columns[parent].product(entries[factors[-1]]))
-        return Series.stack(columns).coefficients
+
+def products_of_degree(
+    a: Array, b: Array, columns: tuple[Array, Array], basis: Monomials, degree: int
+) -> Array:
+    """The terms of one degree of many products: column `columns[0][i]` of `a` times `columns[1][i]` of `b`.
+
+    The columns hold coefficients of series. Constant terms are passed over, so only lower degrees are read,
+    and a series can be built from products of itself one degree at a time.
+    """
+    left, right, target = basis.pairs_by_degree[degree]
+    result = np.zeros((target[-1] + 1, len(columns[0])), a.dtype)
+    width, known = max(BLOCK // len(left), 1), basis.up_to(degree - 1)
+    for start in range(0, len(columns[0]), width):
+        block = slice(start, start + width)
+        first, second = a[:known, columns[0][block]], b[:known, columns[1][block]]
+        if a.dtype == object:  # each multiplication is dear, so those by zero are left out
+            pair, column = (first.astype(bool)[left] & second.astype(bool)[right]).nonzero()
+            terms = first[left[pair], column] * second[right[pair], column]
+            np.add.at(result[:, block], (target[pair], column), terms)
+        else:
+            starts = np.searchsorted(target, np.arange(len(result)))
+            result[:, block] = np.add.reduceat(first[left] * second[right], starts)
+    return result

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import flint
 import mpmath
 import numpy as np
 import pytest
@@ -5,6 +8,7 @@ import sympy as sp
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from manifold.systems import R, hidden_manifold
+from scipy.optimize import fsolve
 
 from symplateau import AssumptionError, InputError, center_manifold
 
@@ -64,7 +68,7 @@ def test_a_mixed_nilpotent_block_is_center_and_no_hopf_point(size, seed):
     v = sp.symbols(f"v:{size + 2}")
     field = mixing @ jordan @ np.linalg.inv(mixing) @ v - np.array(v) ** 3
     cm = center_manifold(field, v, order=3)
-    assert (len(cm.over), cm.stability, cm.lyapunov_coefficient) == (size, "undetermined", None)
+    assert (len(cm.over), cm.lyapunov_coefficient, set(cm.normal_form(1).eigenvalues)) == (size, None, {0})
 
 
 def test_a_stray_entry_does_not_split_a_nilpotent_block():
@@ -76,11 +80,11 @@ def test_a_slow_direction_is_not_a_center_direction():
     assert float(cm.coefficients(y)[2,]) == pytest.approx(1e6)
 
 
-def test_no_gap_is_refused_until_the_accuracy_is_stated():
+def test_a_tiny_rate_counts_until_the_accuracy_is_stated():
     field = [x * y, -1e-11 * y + x**2, -z + x * y]
-    with pytest.raises(AssumptionError, match="no clear gap"):
-        center_manifold(field, [x, y, z])
-    assert center_manifold(field, [x, y, z], tolerance=1e-9).over == (x, y)
+    assert center_manifold(field, [x, y, z], order=2).over == (x,)
+    loose = center_manifold(field, [x, y, z], tolerance=1e-9)
+    assert (loose.over, loose.stability) == ((x, y), "undetermined")
     assert center_manifold([sp.nsimplify(e, rational=True) for e in field], [x, y, z], digits=30).over == (x,)
 
 
@@ -158,3 +162,106 @@ def test_the_advice_for_a_root_finders_hopf_point_works():
     with pytest.raises(AssumptionError, match="1e-8 after a root finder"):
         center_manifold(field, [x, y])
     assert center_manifold(field, [x, y], tolerance=1e-8).stability == "stable"
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        [1e-3 * x - x**3, -1e11 * y + x**2],
+        [1e-3 * x - x**3, -1e20 * y + x**2],
+        [1e-3 * x + 1e-3 * y - x**3, -1e13 * y + x],
+        [1e-3 * x + y, -x + z, -1e12 * z + x],
+    ],
+)
+def test_a_large_rate_does_not_swallow_a_small_one(field):
+    with pytest.raises(AssumptionError, match="no center directions"):
+        center_manifold(field, [x, y, z][: len(field)])
+
+
+@pytest.mark.parametrize("rate", [R(1, 100), R(1, 10**4), R(1, 10**6)])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_unknown_coefficient_is_not_shown_as_zero(seed, rate):
+    mixing = sp.Matrix(np.random.default_rng(seed).integers(-3, 4, (3, 3))) + 7 * sp.eye(3)
+    p, q, r = mixing.inv() * sp.Matrix([x, y, z])
+    field = (mixing * sp.Matrix([-(p**3), -rate * q + p**2, -r + p * q])).expand()
+    exact = center_manifold(field, [x, y, z])
+    found = center_manifold([e.evalf() for e in field], [x, y, z], over=exact.over)
+    assert found.stability in (exact.stability, "undetermined")
+    for variable in (x, y, z):
+        terms, errors = found.coefficients(variable), found.errors(variable)
+        assert all(abs(terms[k] - true) <= errors[k] for k, true in exact.coefficients(variable).items())
+
+
+SWITCH = [2 / (1 + y**2) - x, 2 / (1 + x**2) - y]
+
+
+@pytest.mark.parametrize("options", [{}, {"tolerance": 1e-8}])
+def test_a_degenerate_root_is_far_less_accurate_than_its_residual(options):
+    rates = sp.lambdify([x, y], SWITCH)
+    for at in ([1.0000001, 0.9999999], fsolve(lambda s: rates(*s), [1.3, 0.8], full_output=True)[0]):
+        cm = center_manifold(SWITCH, [x, y], order=3, at=at, **options)
+        assert (cm.stability, cm.coefficients(x)) == ("stable", {(3,): pytest.approx(-1 / 4)})
+
+
+@pytest.mark.parametrize(("power", "sign"), [(2, 1), (3, -1), (3, 1), (4, -1), (5, -1)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_perturbed_equilibrium_has_the_verdict_of_the_true_one(seed, power, sign):
+    rng = np.random.default_rng(seed)
+    p, q = x + y - 3, x - 2 * y
+    field = (sp.Matrix([[1, 1], [1, -2]]).inv() * sp.Matrix([sign * p**power, -q + p**2])).expand()
+    exact = center_manifold(field, [x, y], at=[2, 1])
+    offset = rng.uniform(-1, 1) * 1e-14 ** (1 / power)  # its residual is at the level of rounding
+    at = np.linalg.solve([[1, 1], [1, -2]], [3 + offset, offset**2])
+    unit = 10.0 ** rng.integers(-8, 9)
+    found = center_manifold([unit * e.subs({x: x / unit, y: y / unit}) for e in field], [x, y], at=unit * at)
+    assert (found.stability, min(found.coefficients(x))) == (exact.stability, (power,))
+
+
+def test_a_perturbed_equilibrium_with_two_null_directions():
+    field = [sp.expand(-((v - 1) ** 3)) for v in (x, y)]
+    assert center_manifold(field, [x, y], order=3, at=[1 + 2e-8, 1 - 3e-8]).stability == "stable"
+
+
+def test_a_real_small_term_is_kept():
+    assert center_manifold([1e-9 * x**2 - x**3], [x]).stability == "unstable"
+    assert (
+        center_manifold([sp.expand(1e-3 * (x - 1) ** 2 - (x - 1) ** 3)], [x], at=[1.0]).stability
+        == "unstable"
+    )
+
+
+@pytest.mark.parametrize("unit", [1e16, 1e-16])
+def test_parameters_do_not_blur_the_gap(unit):
+    rho, side = sp.Symbol("rho"), np.sqrt(8 / 3 * 451 / 19)
+    field = [10 * (y - x), rho * x - y - x * z / unit, x * y / unit - 8 / 3 * z]
+    at = [side * unit, side * unit, 451 / 19 * unit, 470 / 19]
+    cm = center_manifold(field, [x, y, z], order=3, at=at, parameters=[rho])
+    form = cm.normal_form()
+    assert cm.stability == "unstable"
+    assert complex(form.coefficients(form.coordinates[0])[1, 0, 1]).real == pytest.approx(0.0302225, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_stated_errors_cover_true_ones(seed):
+    rng = np.random.default_rng(seed)
+    field, variables, point, _ = hidden_manifold(seed, False)
+    field = [sp.expand(e) for e in field]
+    rounded = [sp.Add(*(term * (1 + 1e-10 * rng.uniform(-1, 1)) for term in e.args)) for e in field]
+    found = center_manifold(rounded, variables, order=3, at=point, tolerance=1e-10)
+    exact = center_manifold(field, variables, order=3, at=point, over=found.over)
+    assert found.stability in (exact.stability, "undetermined")
+    for variable in variables:
+        terms, errors = found.coefficients(variable), found.errors(variable)
+        assert all(
+            abs(terms.get(k, 0) - true) <= errors[k] for k, true in exact.coefficients(variable).items()
+        )
+
+
+def test_threads_agree_with_a_serial_run_and_leave_the_precision():
+    def run(digits):
+        field = [x * (sp.erf(y + 1) - sp.erf(1)), -y + sp.besselj(0, x + 1) - sp.besselj(0, 1)]
+        return center_manifold(field, [x, y], order=3, digits=digits).graph
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(run, [20, 30, 40, 50]))
+    assert (found, mpmath.mp.dps, flint.ctx.prec) == (list(map(run, [20, 30, 40, 50])), 15, 53)

@@ -16,6 +16,10 @@ def turned(growth, cos=R(3, 5), sin=R(4, 5)):  # noqa: B008
     return [growth * (cos * x - sin * y), growth * (sin * x + cos * y), z / 2 + r2]
 
 
+def descent(potential):
+    return [-potential.diff(v) for v in (x, y, z) if potential.has(v)]
+
+
 @pytest.mark.parametrize(
     ("field", "options", "verdict"),
     [
@@ -31,8 +35,35 @@ def turned(growth, cos=R(3, 5), sin=R(4, 5)):  # noqa: B008
         ([x * y**3, -y - x**2], {"order": 7}, "stable"),
         ([mu * x - x**3, -y], {"parameters": [mu]}, "stable"),
         ([(sp.pi - R(22, 7)) * x**3, -y], {}, "stable"),
-        ([y, x**2, -z], {}, "undetermined"),
-        ([y, -sp.sin(x), -z], {}, "undetermined"),
+        ([y, x**2, -z], {}, "unstable"),
+        ([y, -sp.sin(x), -z], {}, "neutral"),
+        ([y, -(x**3) - x**2 * y], {}, "stable"),
+        ([y, -(x**3) + x**2 * y], {}, "unstable"),
+        ([y, -(x**3) + x * y], {}, "undetermined"),
+        ([-x * z, -y * z, -z + r2], {}, "stable"),
+        ([x * z, y * z, -z + r2], {}, "unstable"),
+        ([-(x**3), -(y**5)], {}, "stable"),
+        ([-(x**3), -(y**5)], {"order": 4}, "undetermined"),
+        ([-(x**3) + 30 * x * y**2, -(y**3) - x**2 * y], {}, "stable"),
+        ([-(x**3) + 2 * x * y**2, -(y**3) + 2 * x**2 * y], {}, "unstable"),
+        ([-(y**3) + x**3 / 9, x**3 - y**3 / 5], {}, "stable"),
+        ([-(y**3) + x**3 / 5, x**3 - y**3 / 9], {}, "unstable"),
+        ([x * y, x**2], {}, "unstable"),
+        ([-(x**3) + 30 * x * y**2, -(y**3) - x**2 * y, -(z**3) + x * y * z], {"order": 3}, "stable"),
+        ([y + x * z, -x + y * z, z**2 - r2], {}, "unstable"),
+        ([y - x * r2, -x - y * r2, -(z**3) + z * r2], {"order": 3}, "stable"),
+        ([x - x * r2, y - y * r2], {"discrete": True}, "stable"),
+        (descent(x**4 + y**6 + x**2 * y**3), {}, "stable"),
+        (descent(x**4 + y**6 + 3 * x**2 * y**3), {}, "unstable"),
+        (descent((z - x * y) ** 2 + x**4 - x**2 * y**2 + y**4), {}, "stable"),
+        (descent((z - x * y) ** 2 + x**4 - y**6), {}, "unstable"),
+        (descent((z - sp.sin(x * y)) ** 2), {}, "neutral"),
+        ([y * x, -y], {}, "neutral"),
+        ([y - sp.sin(x), 3 * (sp.sin(x) - y)], {}, "neutral"),
+        ([y - x**2 + x**9, x**2 - y], {}, "undetermined"),
+        ([x * (1 - y), y * (x - 1)], {"at": [1, 1]}, "neutral"),
+        ([y, -x + x**2 * y**2 + y**2], {}, "neutral"),
+        ([y, -x + y**9], {}, "undetermined"),
         ([y + x * z, -x + y * z, -z - r2], {"order": 2}, "undetermined"),
         ([y + x * z, -x + y * z, -z - r2], {"order": 3}, "stable"),
         ([y + x * z**2, -x + y * z**2, -z - r2], {"order": 4}, "undetermined"),

@@ -16,19 +16,27 @@ from typing import Any
 import flint
 import numpy as np
 import sympy as sp
+from sympy.utilities.iterables import strongly_connected_components
 
+from symplateau.errors import AssumptionError
 from symplateau.series.domains import Domain
 from symplateau.series.rationals import Rationals
-from symplateau.series.signs import vanishes
+from symplateau.series.signs import is_zero
 from symplateau.validation import Array
 
 MAX_DEGREE = 16  # of the primitive element; past it, that is slow, and algebraic numbers are indeterminates
 
 
-def exact_domain(constants: Iterable[sp.Expr]) -> Domain:
+def exact_domain(constants: Iterable[sp.Expr]) -> Rationals | Quotients:
     """The simplest exact domain that holds all the constants."""
     atoms = {atom for constant in constants for atom in _atoms(constant)}
     return Quotients(sorted(atoms, key=sp.default_sort_key)) if atoms else Rationals()
+
+
+def holds(domain: Domain, constants: Iterable[sp.Expr]) -> bool:
+    """Whether an exact domain has all these constants."""
+    known = domain.atoms if isinstance(domain, Quotients) else ()
+    return all(atom in known for constant in constants for atom in _atoms(constant))
 
 
 def _as_power(constant: sp.Expr) -> tuple[sp.Expr, int]:
@@ -64,6 +72,8 @@ class Quotient:
     def __add__(self, other: Any) -> Any:
         if not other or not self:
             return self or other
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
         other = self.field.element(other)
         common = self.bottom.gcd(other.bottom)
         mine, theirs = self.bottom / common, other.bottom / common
@@ -82,6 +92,8 @@ class Quotient:
     def __mul__(self, other: Any) -> Any:
         if not other or not self:
             return 0
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
         if not isinstance(other, Quotient):
             return Quotient(self.top * other, self.bottom, self.field)
         top, bottom = self.top * other.top, self.bottom * other.bottom
@@ -96,17 +108,24 @@ class Quotient:
         return self.field.inverse(self) * other
 
 
+_OPERANDS = (Quotient, int, flint.fmpq)
+
+
 class Quotients(Domain):
+    """The field that the `atoms` generate over the rationals."""
+
     cost = 2.0
 
     def __init__(self, atoms: list[sp.Expr]) -> None:
+        self.atoms = atoms
         radicals = [atom for atom in atoms if atom.is_number and atom.is_algebraic]
         degrees = (sp.minimal_polynomial(atom, polys=True).degree() for atom in radicals)
         radicals = radicals if math.prod(degrees) <= MAX_DEGREE else []
         others = [atom for atom in atoms if atom not in radicals]
-        self.ring = flint.fmpq_mpoly_ctx.get(("t", 1 + len(others)), "lex")
+        # The last generator is the variable of a polynomial that is to be factored.
+        self.ring = flint.fmpq_mpoly_ctx.get(("t", 2 + len(others)), "lex")
         self.one = self.ring.constant(1)
-        self.theta, *indeterminates = self.ring.gens()
+        self.theta, *indeterminates, self._variable = self.ring.gens()
         self._atoms = dict(zip(others, indeterminates, strict=True))
         self._values = [sp.S.One, *others]
         self._may_hide_zeros = not all(atom.is_Symbol for atom in others)
@@ -177,7 +196,7 @@ class Quotients(Domain):
         for square, value in self._squares:
             top, bottom = (self._replaced(part, square, value) for part in (other.top, other.bottom))
             other = self.element(top * self.inverse(bottom))
-        return min(element, other, key=lambda x: len(x.top) + len(x.bottom))
+        return min(element, other, key=self.length)
 
     def _replaced(self, polynomial: Any, square: Any, value: Quotient) -> Any:
         quotient, remainder = divmod(polynomial, square)
@@ -186,7 +205,7 @@ class Quotients(Domain):
 
     def _expression(self, polynomial: Any) -> sp.Expr:
         terms = [
-            sp.Mul(_rational(value), *(x ** int(k) for x, k in zip(self._values, powers, strict=True) if k))
+            sp.Mul(_rational(value), *(x ** int(k) for x, k in zip(self._values, powers, strict=False) if k))
             for powers, value in polynomial.terms()
         ]
         total = sp.Add(*terms)
@@ -197,13 +216,39 @@ class Quotients(Domain):
         if not element:
             return 0
         element = self.element(element)
-        if self._may_hide_zeros and vanishes(self._expression(element.top)):
-            return 0
-        return 1 + 1 / (len(element.top) + len(element.bottom))
+        if self._may_hide_zeros:
+            numerator = self._expression(element.top)
+            if (zero := is_zero(numerator)) is None:
+                raise AssumptionError(
+                    f"Cannot decide whether {numerator} is zero: it vanishes wherever it was tried, but "
+                    "SymPy finds no identity. Simplify it in the field, or give its symbols values."
+                )
+            if zero:
+                return 0
+        return 1 + 1 / self.length(element)
+
+    def length(self, element: Any) -> int:
+        return len(element.top) + len(element.bottom) if isinstance(element, Quotient) else 1
+
+    def characteristic_factors(self, matrix: Array) -> list[Array]:
+        """Monic factors of the characteristic polynomial. An identity among atoms may split them further."""
+        graph = range(len(matrix)), list(zip(*(axis.tolist() for axis in np.nonzero(matrix)), strict=True))
+        factors = []
+        for block in strongly_connected_components(graph):
+            coefficients = self.characteristic_polynomial(matrix[np.ix_(block, block)])
+            variable = self.element(self._variable)
+            polynomial = functools.reduce(lambda total, c: total * variable + c, coefficients)
+            for factor, multiplicity in polynomial.top.factor()[1]:
+                parts: list[Quotient] = []
+                while not factor.is_zero():
+                    factor, remainder = divmod(factor, self._variable)
+                    parts.insert(0, self.element(remainder))
+                if len(parts) > 1:
+                    factors += [np.array(parts) * self.inverse(parts[0])] * multiplicity
+        return factors
 
     def weight(self, elements: Array) -> float:
-        terms = [len(x.top) + len(x.bottom) for x in elements.flat if isinstance(x, Quotient)]
-        return 1 + (sum(terms) / max(elements.size, 1) / 12) ** 1.3
+        return 1 + (sum(map(self.length, elements.flat)) / max(elements.size, 1) / 12) ** 1.3
 
 
 _rational = Rationals().to_sympy

@@ -1,0 +1,147 @@
+"""A problem that is ready to expand, and its series with their errors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from symplateau.manifold.engine import Engine, Graph
+from symplateau.manifold.system import System
+from symplateau.series.domains import PRECISION_LOCK
+from symplateau.series.series import Series
+from symplateau.validation import Array
+
+CERTAIN = 100  # a float has a sign if it is this many times its error
+WELL_CONDITIONED = 100  # below this condition number, a coefficient that cancels is a zero at any degree
+RUNS = 4  # disturbed ones behind an error bar, which is twice the largest change
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def serialized(function: Function) -> Function:
+    """One thread at a time, since SymPy and FLINT set a global precision while they work."""
+
+    @functools.wraps(function)
+    def locked(*arguments: Any, **options: Any) -> Any:
+        with PRECISION_LOCK:
+            return function(*arguments, **options)
+
+    return locked  # type: ignore[return-value]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A system at its equilibrium, with the modes chosen."""
+
+    system: System
+    engine: Engine
+    split: Any  # a Split, or an ExactSplit
+    order: int
+    rates: Callable[[Array], Array]  # the true field, on rows of states
+    style: Callable[[Engine], Graph]  # for the user's coordinates
+    as_floats: bool = False  # whether exact numbers stand for floats
+    restricted: Callable[[dict[Any, Any]], Reduction] | None = None  # with values for some constants
+    _engines: dict[int, Engine] = field(default_factory=dict)
+
+    def disturbed(self, seed: int) -> Engine:
+        if seed not in self._engines:
+            self._engines[seed] = self.engine.disturbed(seed)
+        return self._engines[seed]
+
+    @functools.cached_property
+    def solution(self) -> Solution:
+        """In the user's coordinates."""
+        return Solution(self, self.engine, self.order, self.style)
+
+    @functools.cached_property
+    def as_graph(self) -> Solution:
+        """Over some of the variables."""
+        return Solution(self, self.engine, self.order, plain_graph) if self.system.chart else self.solution
+
+    @functools.cached_property
+    def condition(self) -> Any:
+        """By what factor the solution of the homological equation magnifies the errors of the Jacobian."""
+        linear, domain = self.engine.linear, self.engine.linear.domain
+        if not linear.others:
+            return 1
+        shift = np.linalg.eigvals(linear.slow[: linear.dimension, : linear.dimension].astype(float))[0]
+        identity: Array = np.eye(len(linear.others), dtype=domain.dtype)
+        inverse = abs(domain.solve(linear.fast - identity * complex(shift), identity))
+        change = abs(self.disturbed(0).linear.fast - linear.fast) / self.engine.field.tolerance
+        return abs(np.linalg.eigvals((inverse @ change).astype(float))).max()
+
+
+def plain_graph(engine: Engine) -> Graph:
+    return Graph(engine.linear)
+
+
+class Solution:
+    """W and R in one style. `values` holds the coefficients of W, and then those of R, as columns.
+
+    Floats are computed again from disturbed numbers, and the change is their error. A coefficient within its
+    error is set to zero, unless the problem is so ill-conditioned that a real term could hide there. It is
+    then kept, and marked `unresolved`.
+    """
+
+    def __init__(
+        self, reduction: Reduction, engine: Engine, order: int, style: Callable[[Engine], Graph]
+    ) -> None:
+        self._reduction, self._restyle, self._runs, self.order = reduction, style, 0, order
+        self.style = style(engine)
+        self.domain, self.size = self.style.domain, len(engine.linear.jacobian)
+        expansion = engine.expand(order, self.style)
+        self.basis, self.resonances = expansion.embedding.basis, expansion.resonances
+        self.values = self._computed = np.hstack(
+            [expansion.embedding.coefficients, expansion.reduced.coefficients]
+        )
+        self.changes, self.unresolved = np.zeros_like(self.values.real), np.zeros(self.values.shape, bool)
+        if self.domain.exact:
+            return
+        self._disturb(1)
+        sizes = abs(self.values)
+        if np.any((sizes > self.changes) & (sizes < 1000 * CERTAIN * self.changes)):
+            self._disturb(RUNS - 1)  # one change may be small by chance
+        if (lost := (sizes <= CERTAIN * self.changes) & (self.changes > 0)).any() or self.style.oscillates:
+            condition, degrees = reduction.condition, self.basis.exponents.sum(axis=1)
+            allowed = -2 / 3 * float(np.log(float(engine.field.tolerance) or np.finfo(float).tiny))
+            trusted = (condition <= WELL_CONDITIONED) | ((degrees - 1) * np.log(max(condition, 1)) <= allowed)
+            floor = self.changes * trusted[:, None]
+            self.values = _without_rounding(self.values, floor)
+            self.unresolved = lost & (sizes > floor) | lost & ~trusted[:, None]
+
+    def _disturb(self, runs: int) -> None:
+        for seed in range(self._runs, runs):
+            engine = self._reduction.disturbed(seed)
+            other = engine.expand(self.order, self._restyle(engine))
+            values = np.hstack([other.embedding.coefficients, other.reduced.coefficients])
+            self.changes, self._runs = np.maximum(self.changes, abs(values - self._computed)), seed + 1
+
+    @functools.cached_property
+    def errors(self) -> Array:
+        """An error bar for each of the `values`."""
+        if not self.domain.exact:
+            self._disturb(RUNS)
+        return 2 * self.changes
+
+    @property
+    def embedding(self) -> Series:
+        return Series(self.values[:, : self.size], self.basis)
+
+    @property
+    def reduced(self) -> Series:
+        return Series(self.values[:, self.size :], self.basis)
+
+
+def _without_rounding(values: Array, floor: Array) -> Array:
+    """With each real and each imaginary part that is within `floor` set to zero."""
+    real, imaginary = values.real, values.imag
+    if values.dtype == object:
+        real, imaginary = (
+            np.vectorize(part, otypes=[object])(values) for part in (lambda x: x.real, lambda x: x.imag)
+        )
+    real, imaginary = (np.where(abs(part) <= floor, 0, part) for part in (real, imaginary))
+    return real + 1j * imaginary if imaginary.any() else real
