@@ -47,11 +47,6 @@ def as_expression(polynomial: Sequence[sp.Expr]) -> sp.Expr:
     return sp.Add(*(c * LAMBDA**k for k, c in enumerate(polynomial[::-1])))
 
 
-def with_own_variable(expression: sp.Expr) -> sp.Expr:
-    """SymPy writes a `CRootOf` in x, where a substitution for the user's x would reach it."""
-    return expression.xreplace({r: r.xreplace({r.poly.gen: LAMBDA}) for r in expression.atoms(sp.CRootOf)})
-
-
 def divide(dividend: Any, monic: Any) -> tuple[Any, Any]:
     """The quotient and the remainder, of arrays over any domain."""
     rest, count = np.array(dividend, object), len(dividend) - len(monic) + 1
@@ -87,7 +82,7 @@ def real_roots(polynomial: Polynomial, conditions: Conditions) -> list[sp.Expr] 
         return [-polynomial[1] / polynomial[0]]
     if len(polynomial) > 3:
         rational = all(c.is_Rational for c in polynomial)
-        return list(map(with_own_variable, sp.Poly(polynomial, LAMBDA).real_roots())) if rational else None
+        return sp.Poly(polynomial, LAMBDA).real_roots() if rational else None
     a, b, c = polynomial
     discriminant = sp.expand(b**2 - 4 * a * c)
     signs = conditions.signs(discriminant)

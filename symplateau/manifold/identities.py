@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from symplateau.manifold.exact_roots import with_own_variable
 from symplateau.manifold.system import System
 from symplateau.series.signs import is_long, is_zero
 
@@ -20,14 +19,14 @@ class Equations:
 
     def __init__(self, system: System) -> None:
         system, n = system.with_exact_numbers()[0], system.size
-        point = list(map(with_own_variable, system.point))
+        point = system.point
         critical = dict(zip(system.symbols[n:], point[n:], strict=True))
         self.variables, self.at = (
             system.symbols[:n],
             dict(zip(system.symbols[:n], point, strict=False)),
         )
         self.rates = [
-            with_own_variable(f).xreplace(critical) - x * int(system.discrete)
+            f.xreplace(critical) - x * int(system.discrete)
             for x, f in zip(self.variables, system.field, strict=False)
         ]
 
@@ -35,7 +34,12 @@ class Equations:
     def of(system: System) -> "Equations | None":
         """None if there are no equations, or too many to manipulate."""
         usable = system.field and system.size <= MAX_VARIABLES and not any(map(is_long, system.field))
-        return Equations(system) if usable else None
+        # A substitution would reach the variable inside a CRootOf.
+        return (
+            Equations(system)
+            if usable and not sp.Tuple(*system.field, *system.point).has(sp.CRootOf)
+            else None
+        )
 
     def _is_zero_there(self, expression: sp.Expr) -> bool | None:
         value = expression.xreplace(self.at)

@@ -58,33 +58,42 @@ def tabulate(series: Series, errors: Array, number: Callable[[Any, Any], tuple[f
     return Table(series.basis.exponents, values, bars, signs)[(values != 0).any(axis=1)]
 
 
-def is_definite(form: Table, sign: int) -> bool:
-    """Whether a polynomial has this sign near 0, by the terms that span its pure powers of lowest degree."""
-    exponents, right = form.exponents, form.signs[:, 0] == sign
-    pure = (exponents > 0).sum(axis=1) == 1
-    degrees = [min(column[pure & (column > 0)], default=1) for column in exponents.T]
-    total = math.lcm(*degrees)
-    weights = total // np.array(degrees)
-    heights, helpful = exponents @ weights, right & ~(exponents % 2).any(axis=1)
-    corners = pure & (heights == total)
-    if (corners & helpful).sum() < len(degrees) or not helpful[heights < total].all():
-        return False
-    if helpful[heights == total].all():
-        return True
-    face = form[heights == total]
-    if np.isnan(face.values).any() or count_monomials(len(degrees), total) > MAX_MONOMIALS:
-        return False
-    # In units that make the pure powers 1, x = ±t^weight turns the face into a homogeneous form.
-    units = (abs(form.values[corners, 0]) @ (exponents[corners] > 0)) ** (-1 / np.array(degrees))
-    basis = monomials(len(degrees), total)
+def _weights(form: Table) -> tuple[Array, Array]:
+    """Weights under which the lowest pure powers have one degree, and each term's excess over that degree."""
+    pure = (form.exponents > 0).sum(axis=1) == 1
+    degrees = [min(column[pure & (column > 0)], default=1) for column in form.exponents.T]
+    weights = math.lcm(*degrees) // np.array(degrees)
+    return weights, form.exponents @ weights - math.lcm(*degrees)
+
+
+def _homogenized(face: Table, weights: Array) -> list[tuple[Series, float]]:
+    """Terms of one weighted degree as homogeneous forms in t, where x = ±t^weight, each with its error."""
+    size, total = len(weights), int(face.exponents[0] @ weights)
+    if np.isnan(face.values).any() or count_monomials(size, total) > MAX_MONOMIALS:
+        return []
+    units, basis, forms = np.ones(size), monomials(size, total), []
+    for powers, (value,) in zip(face.exponents, face.values, strict=True):
+        if np.count_nonzero(powers) == 1:  # in these units the pure powers have size 1
+            units[powers.argmax()] = abs(value) ** (-1 / powers.max())
     rows = [(basis.exponents == powers * weights).all(axis=1).argmax() for powers in face.exponents]
     for sides in itertools.product(*([1] if weight % 2 else [1, -1] for weight in weights)):
         scales, coefficients = ((units * sides) ** face.exponents).prod(axis=1), np.zeros(len(basis))
-        coefficients[rows] = sign * face.values[:, 0] * scales
-        series = Series(coefficients, basis)
-        if not exceeds(series, 10 * face.errors[:, 0] @ abs(scales), least_found(series)):
-            return False
-    return True
+        coefficients[rows] = face.values[:, 0] * scales
+        forms.append((Series(coefficients, basis), 10 * face.errors[:, 0] @ abs(scales)))
+    return forms
+
+
+def is_definite(form: Table, sign: int) -> bool:
+    """Whether a polynomial has this sign near 0, by the terms that span its pure powers of lowest degree."""
+    weights, excess = _weights(form)
+    helpful = (form.signs[:, 0] == sign) & ~(form.exponents % 2).any(axis=1)
+    corners = ((form.exponents > 0).sum(axis=1) == 1) & (excess == 0)
+    if (corners & helpful).sum() < len(weights) or not helpful[excess < 0].all():
+        return False
+    if helpful[excess == 0].all():
+        return True
+    forms = [(series * sign, error) for series, error in _homogenized(form[excess == 0], weights)]
+    return bool(forms) and all(exceeds(series, error, least_found(series)) for series, error in forms)
 
 
 def takes_negative_values(form: Table) -> bool:
@@ -96,14 +105,11 @@ def takes_negative_values(form: Table) -> bool:
     lowest = form.lowest()
     if lowest.exponents[0].sum() % 2:
         return bool(lowest.signs.any())
-    basis = monomials(form.exponents.shape[1], int(lowest.exponents[0].sum()))
-    if np.isnan(lowest.values).any():
-        return False
-    coefficients = np.zeros(len(basis))
-    coefficients[[(basis.exponents == powers).all(axis=1).argmax() for powers in lowest.exponents]] = (
-        lowest.values[:, 0]
-    )
-    return bool(least_found(Series(coefficients, basis)) < -10 * lowest.errors.sum())
+    weights, excess = _weights(form)
+    forms = _homogenized(lowest, np.ones_like(weights))
+    if np.count_nonzero(pure.exponents.any(axis=0)) == len(weights):
+        forms += _homogenized(form[excess == excess.min()], weights)
+    return any(least_found(series) < -error for series, error in forms)
 
 
 def judge_homogeneous(field: Table, diagonal: bool) -> Finding | None:

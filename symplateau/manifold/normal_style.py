@@ -160,10 +160,8 @@ class NormalStyle(Graph):
             abs(sums - values[:n]) <= (SCREEN if self.domain.exact else self.tolerance ** (2 / 3)) * sizes
         )
         neutral = self.groups.any(axis=1) | (values == self.discrete)
-        in_phase = ((exponents @ self.groups)[:, None] == self.groups[:n]).all(axis=2) & self.groups[:n].any(
-            axis=1
-        )
-        in_phase &= ~exponents[:, ~neutral].any(axis=1)[:, None]
+        in_phase = np.all((exponents @ self.groups)[:, None] == self.groups[:n], axis=2)
+        in_phase = in_phase & self.groups[:n].any(axis=1) & (exponents[:, ~neutral].sum(axis=1) == 0)[:, None]
         if self.domain.exact:
             unsure = resonant & (~in_phase | self.has_chains)
             resonant[unsure] = [not self.domain.size(x) for x in divisors[unsure]]

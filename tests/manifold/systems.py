@@ -82,7 +82,9 @@ def defect_slope(cm, field, constants=None):
     for step in (R(1, 10**6), R(1, 10**7)):
 
         def value(expression, point):
-            return sp.sympify(expression).xreplace(constants or {}).xreplace(point).evalf(120)
+            expression = sp.sympify(expression)
+            roots = {root: root.evalf(130) for root in expression.atoms(sp.CRootOf)}  # they hold an x
+            return expression.xreplace(roots).xreplace(constants or {}).xreplace(point).evalf(120)
 
         point = {x: value(cm.at[x] + step * R(7 + 3 * i, 11), {}) for i, x in enumerate(coordinates)}
         state = point | {y: value(h, point) for y, h in cm.graph.items()}
