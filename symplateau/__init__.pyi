@@ -23,8 +23,11 @@ from .errors import SymplateauError as SymplateauError
 from .errors import UnprovedError as UnprovedError
 from .estimate import Estimate as Estimate
 from .manifold import CenterManifold as CenterManifold
+from .manifold import InvariantManifold as InvariantManifold
+from .manifold import NormalForm as NormalForm
 from .manifold import Stability as Stability
 from .manifold import center_manifold as center_manifold
+from .manifold import invariant_manifold as invariant_manifold
 from .model import Data as Data
 from .model import Network as Network
 from .model import Problem as Problem

@@ -1,5 +1,6 @@
 """Plots of any plateau. Each takes Matplotlib axes, or makes its own, and returns them."""
 
+from symplateau.plots.diagnosis import report
 from symplateau.plots.fits import fit, teacher
 from symplateau.plots.line import escape, singular_line
 from symplateau.plots.paths import coordinates, drift_plane, phase_plane, slow_plane
@@ -11,6 +12,7 @@ __all__ = [
     "escape",
     "fit",
     "phase_plane",
+    "report",
     "singular_line",
     "slow_plane",
     "spectrum",

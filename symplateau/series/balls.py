@@ -1,7 +1,6 @@
 """Ball arithmetic: every number is a midpoint with a radius, and is known to hold the true value."""
 
 import math
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, ClassVar, Self
@@ -11,11 +10,8 @@ import numpy as np
 from flint import arb
 
 from symplateau.errors import AssumptionError
-from symplateau.series.domains import Domain
+from symplateau.series.domains import PRECISION_LOCK, Domain
 from symplateau.validation import Array
-
-# python-flint has one precision for the whole process, so threads take turns.
-_TURN = threading.RLock()
 
 
 def whole_power(base: Any, exponent: int) -> Any:
@@ -78,14 +74,14 @@ class Balls(Domain):
         self._outer_bits: list[int] = []
 
     def __enter__(self) -> Self:
-        _TURN.acquire()
+        PRECISION_LOCK.acquire()
         self._outer_bits.append(flint.ctx.prec)
         flint.ctx.prec = max(53, math.ceil(self.digits * math.log2(10)))
         return self
 
     def __exit__(self, *_: object) -> None:
         flint.ctx.prec = self._outer_bits.pop()
-        _TURN.release()
+        PRECISION_LOCK.release()
 
     def element(self, value: Any) -> Any:
         """A whole number, a float, a real ball or an element, as an element."""
