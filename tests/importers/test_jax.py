@@ -40,6 +40,8 @@ def test_minimize_and_a_loss_that_cannot_be_compiled():
     objective, theta = from_jax(lambda p: ((X @ p[0] + p[1] - LABELS) ** 2).mean(), (jnp.ones(2), 0.0))
     best = np.linalg.lstsq(np.c_[X, np.ones(20)], LABELS)[0]
     np.testing.assert_allclose(spl.minimize(objective, theta).x, best, atol=1e-4)
+    assert spl.diagnose(objective, theta).status == "unconverged"
+    assert spl.diagnose(objective, best).status == "minimum"
     branching, theta = from_jax(lambda p: p**2 if p > 0 else -p, 3.0)
     assert branching.hessian(theta).item() == 2 and not branching.smooth
 

@@ -71,6 +71,7 @@ def test_H_and_M_are_the_curvature_of_a_split(name):
     assert parting @ product == pytest.approx(
         0 if H is None else lam * (1 - lam) * u @ H.value @ u, abs=1e-12
     )
+    assert H is None or abs(parting @ product) > 1e-6  # so that a wrong sign would show
     assert 0 < M.error.max() < 1e-12
 
 
@@ -99,3 +100,14 @@ def test_the_feed_forward_units_of_a_transformer():
     )
     assert [(layer.name, layer.incoming.shape) for layer in objective.layers] == [("1.linear1", (6, 5))]
     assert training_of(objective).unexamined[0].startswith("1.self_attn: multi_head_attention")
+
+
+def test_diagnose_finds_merged_and_dead_channels():
+    objective, theta = imported(
+        lambda: [nn.Conv2d(2, 5, 3), nn.ReLU(), nn.MaxPool2d(2), FLAT, nn.Linear(5, 2)]
+    )
+    (layer,) = objective.layers
+    theta[layer.incoming[3]], theta[layer.incoming[0, 0]] = 2 * theta[layer.incoming[1]], -50
+    report = spl.diagnose(objective, theta)
+    assert {("merged", (1, 3)), ("dead", (0,))} <= {(found.kind, found.units) for found in report.findings}
+    assert objective.loss(report.escape()) < objective.loss(theta)

@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -253,3 +255,22 @@ def test_a_model_that_needs_all_its_samples_at_once():
     training = training_of(imported)
     assert training.count == 1
     assert training.loss_of(training.outputs(theta).values)[0] == pytest.approx(imported.loss(theta))
+
+
+def test_a_loss_outside_its_domain_and_data_that_do_not_fit():
+    imported, theta = spl.from_torch(
+        perceptron(), X, REAL, lambda out, y: -torch.distributions.Normal(y, out + 5).log_prob(y).mean()
+    )
+    assert training_of(imported).loss_of(np.full((30, 3), -9.0))[0] == np.inf
+    with pytest.raises(spl.InputError, match="not finite"):
+        imported.loss(1e3 * theta)
+    with pytest.raises(spl.InputError, match=r"fails.*shapes"):
+        training_of(imported).on(X[:, :5], REAL).objective.loss(theta)
+
+
+def test_threads_and_a_pickle_give_the_serial_result():
+    imported, theta = spl.from_torch(convolutional(), X, LABELS, nn.CrossEntropyLoss())
+    points = np.outer(np.linspace(0, 2, 12), theta)
+    with ThreadPoolExecutor(4) as pool:
+        gradients = list(pool.map(imported.gradient, points))
+    np.testing.assert_array_equal(gradients, [*map(pickle.loads(pickle.dumps(imported)).gradient, points)])

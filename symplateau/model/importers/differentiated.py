@@ -115,12 +115,14 @@ class Differentiated(Objective):
         return self._scale(theta, self.gradient(theta), self.natural_units(theta))
 
     def _scale(self, theta: Array, gradient: Array, units: Array) -> Array:
-        step = _NEARBY * units * random_signs(self.size) * ~self.frozen
+        step = units * (random_signs(self.size) * ~self.frozen)
         for part in self.parts(step):
-            part /= np.sqrt(part[0].size if part.ndim else 1)  # so that a row moves its sum by about 1
+            part *= _NEARBY / np.sqrt(part[0].size if part.ndim else 1)  # the terms of a row add up
         with contextlib.suppress(NonFiniteError):  # the step may leave the loss's domain
-            gradient = np.abs(gradient) + np.abs(self.gradient(theta + step) - gradient) / _NEARBY
-        return self._evened(gradient, units)
+            change = self.gradient(np.add(theta, step, out=step))
+            change -= gradient
+            return self._evened(units, (gradient, 1.0), (change, 1 / _NEARBY))
+        return self._evened(units, (gradient, 1.0))
 
     def rounding(self, theta: Array) -> Rounding:
         """Measured: the last digits of θ are changed at random, so that every operation rounds afresh."""
@@ -131,12 +133,13 @@ class Differentiated(Objective):
             other_loss, other = self.loss_and_gradient(theta + sign * noise)
             loss_error, change = loss_error + abs(other_loss - loss), change + np.abs(other - gradient)
         units = self.natural_units(theta)
-        change += self._evened(change, units) + self.eps * self._scale(theta, gradient, units)
+        change += self._evened(units, (change, 1.0), (self._scale(theta, gradient, units), self.eps))
         return Rounding(float(ROUNDINGS * loss_error), ROUNDINGS * change * ~self.frozen)
 
-    def _evened(self, gradient: Array, units: Array) -> Array:
-        """The root mean square over each tensor, in natural units: one random entry may well be 0."""
-        sizes = gradient * units
-        for part in self.parts(sizes):
-            part[...] = np.sqrt(np.mean(part**2))
-        return sizes / units
+    def _evened(self, units: Array, *terms: tuple[Array, float]) -> Array:
+        """Σ factor · the root mean square of a gradient over each tensor, as one random entry may well be 0."""
+        sizes, factors = np.empty(self.size), [factor for _, factor in terms]
+        for size, unit, *parts in zip(*map(self.parts, (sizes, units, *(g for g, _ in terms))), strict=True):
+            norms = [np.linalg.norm(part * unit) for part in parts]
+            np.divide(np.dot(factors, norms) / np.sqrt(unit.size), unit, out=size)
+        return sizes

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from symplateau.errors import InputError, SymplateauError
+from symplateau.errors import InputError, NonFiniteError
 from symplateau.model.importers.autograd import batches as data
 from symplateau.model.importers.autograd.batches import Batch
 from symplateau.model.importers.autograd.criteria import Criterion
 from symplateau.model.importers.autograd.layers import unit_layers
-from symplateau.model.importers.autograd.model import Model
+from symplateau.model.importers.autograd.model import FAILURES, Model, failure
 from symplateau.model.importers.autograd.objective import TorchObjective, derivative
 from symplateau.model.importers.autograd.optimizer import Group, TorchOptimizer, groups_of
 from symplateau.model.importers.autograd.perceptron import as_problem
@@ -22,7 +22,6 @@ from symplateau.model.importers.autograd.training import TorchTraining
 from symplateau.model.protocols import Objective
 from symplateau.validation import Array
 
-_FAILURES = RuntimeError, ValueError, TypeError, IndexError, AssertionError  # of a model on unfit data
 _FEW = 4  # samples that are traced, to learn the model's structure
 _BATCH_BYTES = {"cpu": 2**25}  # of a batch's activations; more makes it no faster
 _ACCELERATOR_BYTES = 2**30  # an accelerator needs large batches to keep busy
@@ -101,13 +100,9 @@ def _first_trace(objective: TorchObjective) -> Trace:
             try:
                 objective.few = batch
                 return objective.outline()
-            except _FAILURES as error:
+            except FAILURES as error:
                 failures.append(error)
-    raise _failure(failures[0]) from failures[0]
-
-
-def _failure(error: Exception) -> SymplateauError:
-    return error if isinstance(error, SymplateauError) else InputError(f"`loss(module(X), y)` fails: {error}")
+    raise failure(failures[0]) from failures[0]
 
 
 def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
@@ -130,7 +125,7 @@ def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
     objective.batches, objective.batch_size = given, max(batch.size for batch in given)
     try:
         (mean, total, largest), (split_mean, split_total, _) = totals(regular), totals(split)
-    except _FAILURES:
+    except FAILURES:
         objective.batches = [batch._replace(divisible=False) for batch in given]
         return
     tolerance = min(_ADDITIVE * objective.eps, math.sqrt(objective.eps)) * largest
@@ -196,10 +191,8 @@ def _check(objective: TorchObjective, finite: bool) -> None:
     try:
         objective.loss(objective.start)
         loss, gradient = first.loss_and_gradient(objective.start)
-    except SymplateauError:
+    except NonFiniteError:
         return  # the loss is not finite, which is for `diagnose` to explain
-    except _FAILURES as error:
-        raise _failure(error) from error
     if not finite:
         return
     own_tensors = {name: layout.parameters[name] for name in objective.learning}
@@ -216,9 +209,10 @@ def _check(objective: TorchObjective, finite: bool) -> None:
             f"The module's loss is {own_loss:.6g} when it is called directly, but {loss:.6g} as a function "
             "of its parameters. It must keep no state between calls, and draw random numbers only from torch."
         )
+    allowed = tolerance * np.abs(own_gradient).max()
     for name in own_tensors:
         ours, theirs = (layout.slots[name].view(vector) for vector in (gradient, own_gradient))
-        if np.abs(ours - theirs).max() > tolerance * np.abs(own_gradient).max():
+        if np.abs(ours - theirs).max() > allowed:
             raise InputError(
                 f"The gradient of `{name}` is not that of the loss as a function of the module's "
                 "parameters. Remove any hook on the tensor, and let the model and the loss read it from the "

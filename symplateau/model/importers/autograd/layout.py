@@ -102,10 +102,13 @@ class Layout:
 
     def summed(self, parts: Iterable[tuple[str, Any]]) -> Array:
         """A vector with each named tensor added in its place, as the chain rule does for shared storage."""
-        total = np.zeros(self.size)
+        total, filled = np.zeros(self.size), set()
         for name, part in parts:
             if part is not None:
-                self.slots[name].of(torch.from_numpy(total)).add_(part.detach().to_dense().cpu())
+                place = self.slots[name].of(torch.from_numpy(total))
+                # Copying converts the precision on the way, where adding first makes a temporary.
+                (place.add_ if self.owners[name] in filled else place.copy_)(part.detach().to_dense().cpu())
+                filled.add(self.owners[name])
         return total
 
 

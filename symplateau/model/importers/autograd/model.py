@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from symplateau.errors import InputError, SymplateauError
 from symplateau.model.importers.autograd.batches import Batch, mapped
 from symplateau.model.importers.autograd.layout import Layout
 from symplateau.validation import Array
@@ -17,6 +18,17 @@ T = TypeVar("T")
 Tensors = dict[str, torch.Tensor]
 
 _LOCK = threading.RLock()  # a functional call swaps the module's tensors, and the random state is global
+FAILURES = RuntimeError, ValueError, TypeError, IndexError, AssertionError  # of a model on unfit data
+
+
+def left_domain(error: Exception) -> bool:
+    """Whether PyTorch raised where it might have given NaN, as BCELoss and the distributions do."""
+    signs = "between 0 and 1", "satisfy the constraint"
+    return isinstance(error, torch.linalg.LinAlgError) or any(sign in str(error) for sign in signs)
+
+
+def failure(error: Exception) -> SymplateauError:
+    return error if isinstance(error, SymplateauError) else InputError(f"`loss(module(X), y)` fails: {error}")
 
 
 class _Holder(torch.nn.Module):

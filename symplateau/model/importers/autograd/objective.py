@@ -11,7 +11,7 @@ import torch
 from symplateau.errors import AssumptionError
 from symplateau.model.importers.autograd.batches import Batch, tensors_in
 from symplateau.model.importers.autograd.criteria import Criterion
-from symplateau.model.importers.autograd.model import Model, Tensors
+from symplateau.model.importers.autograd.model import FAILURES, Model, Tensors, failure, left_domain
 from symplateau.model.importers.autograd.scales import in_layers
 from symplateau.model.importers.autograd.second_order import twice_differentiable
 from symplateau.model.importers.autograd.trace import Trace
@@ -160,9 +160,9 @@ class TorchObjective(Differentiated):
 
         try:
             loss = sum(self.each_batch(tensors, evaluate))
-        except RuntimeError as error:
-            if "between 0 and 1" not in str(error):  # how BCELoss meets a NaN
-                raise
+        except FAILURES as error:
+            if not left_domain(error):
+                raise failure(error) from error
             loss = np.nan
         return loss, self.layout.summed(totals.items()) if differentiate else None
 

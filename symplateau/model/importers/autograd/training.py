@@ -14,6 +14,7 @@ from symplateau.model.importers.autograd import batches as data
 from symplateau.model.importers.autograd.activations import final_activation, function_name
 from symplateau.model.importers.autograd.batches import Batch
 from symplateau.model.importers.autograd.criteria import KNOWN
+from symplateau.model.importers.autograd.model import FAILURES, left_domain
 from symplateau.model.importers.autograd.objective import TorchObjective, derivative
 from symplateau.model.importers.autograd.structure import find_layers
 from symplateau.model.importers.autograd.trace import CONVOLUTIONS, RESHAPES, Call, Trace
@@ -60,6 +61,8 @@ class TorchTraining(Training):
     def on(self, X: Any, y: Any = None) -> "TorchTraining":
         objective = self.objective
         batches = data.like(data.read(X, y, objective.model.dtype), objective.batches[0])
+        if not objective.batches[0].divisible:
+            batches = [batch._replace(divisible=False) for batch in batches]
         return self._with(data.rebatched(batches, objective.batch_size))
 
     def with_inputs(self, inputs: Array) -> "TorchTraining":
@@ -122,8 +125,8 @@ class TorchTraining(Training):
 
         try:
             total = sum(objective.each_batch(None, evaluate, every=True))
-        except RuntimeError as error:
-            if "between 0 and 1" not in str(error):
+        except FAILURES as error:
+            if not left_domain(error):
                 raise
             total = math.inf
         gradient = data.joined(slopes) if math.isfinite(total) else None
