@@ -137,7 +137,7 @@ class Differentiated(Objective):
         return Rounding(float(ROUNDINGS * loss_error), ROUNDINGS * change * ~self.frozen)
 
     def _evened(self, units: Array, *terms: tuple[Array, float]) -> Array:
-        """Σ factor · the root mean square of a gradient over each tensor, as one random entry may well be 0."""
+        """Σ factor · a gradient's root mean square over each tensor, as one random entry may be 0."""
         sizes, factors = np.empty(self.size), [factor for _, factor in terms]
         for size, unit, *parts in zip(*map(self.parts, (sizes, units, *(g for g, _ in terms))), strict=True):
             norms = [np.linalg.norm(part * unit) for part in parts]
