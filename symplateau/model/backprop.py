@@ -38,10 +38,6 @@ class Pass:
         """φ'' b of each hidden layer, for order 2."""
         return [jet[2] * back for jet, back in zip(self.jets, self.backs, strict=True)]
 
-    @property
-    def bends(self) -> list[Array]:
-        return self.second_terms
-
     def value(self) -> Array:
         return self.loss.value @ self.weights
 
@@ -77,19 +73,8 @@ def backpropagate(
     return Pass(matrices, inputs, jets, sums[-1], losses, weights, backs, deltas, targets, domain)
 
 
-@functools.cache
-def _keep_freed_pages() -> None:
-    """Free one large array, which is never touched and so costs nothing.
-
-    Until a program has done so, glibc hands each pass's temporaries back to the system, and the page faults
-    cost twice as much as the arithmetic. Smaller blocks do not avoid that.
-    """
-    np.empty(2**21)
-
-
 def blocks(network: Network, data: Data, scale: float = 1.0) -> Iterator[Block]:
     """The data in runs of samples, with weights that sum to `scale` over all runs."""
-    _keep_freed_pages()
     length = _BLOCK_UNIT * max(1, _BLOCK_ELEMENTS // max(network.sizes) // _BLOCK_UNIT)
     for start in range(0, len(data), length):
         rows = slice(start, start + length)

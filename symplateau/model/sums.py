@@ -24,6 +24,16 @@ _USUAL_PRODUCTS = 20  # that an operator is made for
 _FEW_PRODUCTS = 40  # parameters; up to here compiled products beat the blocks of one hidden layer
 
 
+@functools.cache
+def _keep_freed_pages() -> None:
+    """Free one large array, which is never touched and so costs nothing.
+
+    Until a program has done so, glibc hands each pass's temporaries back to the system, and the page faults
+    cost twice as much as the arithmetic. Smaller blocks do not avoid that.
+    """
+    np.empty(2**21)
+
+
 @dataclass(frozen=True, eq=False)
 class SampleSums:
     """scale · E ℓ. `Problem` checks the arguments, and adds the penalty and the frozen parameters.
@@ -36,6 +46,9 @@ class SampleSums:
     loss_function: Loss
     scale: float
     _compiled: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        _keep_freed_pages()
 
     def __reduce__(self) -> tuple:
         return type(self), (self.network, self.data, self.loss_function, self.scale)  # without machine code
