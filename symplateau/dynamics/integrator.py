@@ -5,16 +5,18 @@ import itertools
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy
 from scipy.integrate import BDF, DOP853, LSODA, RK23, ODEintWarning, odeint
 
-from symplateau.dynamics.events import Event, Events
-from symplateau.errors import ConvergenceError, NonFiniteError
+from symplateau.dynamics.events import Event
+from symplateau.dynamics.trajectory import Log, StalledError, Trajectory
+from symplateau.errors import NonFiniteError
 from symplateau.validation import MAX_DENSE, Array
+
+__all__ = ["StalledError", "Trajectory", "bounds", "integrate"]
 
 RUNAWAY = 1e30  # a trajectory has diverged once it is this many times the size of its start, or of 1
 _RETREAT = 16  # a step that leaves the rate's domain is tried again this many times shorter
@@ -24,37 +26,6 @@ _RESOLUTION = 1e-14  # of the time; a shorter step is lost in its rounding
 _LSODA_IS_GLOBAL = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"  # its state is in Fortran's globals
 _LONGEST_WAIT = 30  # seconds for that state, whose holder may itself be waiting for us
 _lsoda_lock, _this_thread = threading.Lock(), threading.local()
-
-
-@dataclass(frozen=True)
-class Trajectory:
-    """One solution, up to where it ended.
-
-    Attributes
-    ----------
-    times, states : arrays (records,) and (records, variables)
-        The times asked for that were reached, or else the start, every step and the end.
-    end_time, end_state : float and array (variables,)
-        The end asked for, a terminal event, or the last point before a divergence.
-    diverged : bool
-        Whether it left all bounds, or the domain of the rate.
-    event_times, event_states : lists of arrays (zeros,) and (zeros, variables)
-        The zeros of each event.
-    """
-
-    times: Array
-    states: Array
-    end_time: float
-    end_state: Array
-    diverged: bool
-    event_times: list[Array]
-    event_states: list[Array]
-
-
-class StalledError(ConvergenceError):
-    """The integrator could not go on. `trajectory` is how far it came."""
-
-    trajectory: Trajectory
 
 
 class _Interrupted(Exception):
@@ -115,7 +86,7 @@ def integrate(
         evaluations += 1
         return _finite(rate, time, state)
 
-    log, first_step = _Log(start, times, events), None
+    log, first_step = Log(start, times, events), None
     with _method(len(start), smooth) as method, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda: ")  # a failure raises below
         warnings.filterwarnings("ignore", category=ODEintWarning)
@@ -176,7 +147,7 @@ def _in_one_call(
     return Trajectory(times, states[1:-1], float(end), states[-1], False, [], [])
 
 
-def _blows_up(log: "_Log", rate: Callable[[Array], Any]) -> bool:
+def _blows_up(log: Log, rate: Callable[[Array], Any]) -> bool:
     """Whether the state grows by its own size in next to no time."""
     square, growth = log.state @ log.state, log.state @ np.asarray(rate(log.state), dtype=float)
     return bool(square < _RESOLUTION**0.5 * log.time * growth)
@@ -222,40 +193,3 @@ class _Reused:
         if not (elapsed > 0 and error * elapsed < _STALE * np.abs(state).max()):
             self.state, self.matrix = state.copy(), _finite(self.jacobian, time, state)
         return self.matrix
-
-
-class _Log:
-    """The records and the events of a trajectory, and its last point."""
-
-    def __init__(self, start: Array, times: Array | None, events: Sequence[Event]) -> None:
-        self.time, self.state, self.events = 0.0, np.array(start, dtype=float), Events(events, start)
-        self.wanted = times
-        self.times = [0.0] if times is None or times[0] == 0 else []
-        self.states = [self.state[None][: len(self.times)]]
-
-    def note(self, solver: Any) -> bool:
-        """Take in the solver's last step, and say whether an event ends the trajectory."""
-        time, state = solver.t, solver.y
-        stop = self.events.advance(time, state, solver.dense_output) if self.events.events else None
-        if stop is not None:
-            time, state = stop, solver.dense_output()(stop) if stop > self.time else self.state
-        if self.wanted is None:
-            self.times.append(time)
-            self.states.append(state[None])
-        elif len(self.times) < len(self.wanted) and self.wanted[len(self.times)] <= time:
-            due = self.wanted[len(self.times) : self.wanted.searchsorted(time, "right")]
-            self.times.extend(due)
-            self.states.append(solver.dense_output()(due).T)
-        self.time, self.state = time, state
-        return stop is not None
-
-    def trajectory(self, diverged: bool = False) -> Trajectory:
-        times = [np.array(zeros) for zeros in self.events.times]
-        states = [np.reshape(found, (-1, len(self.state))) for found in self.events.states]
-        records = np.array(self.times), np.concatenate(self.states)
-        return Trajectory(*records, float(self.time), self.state, diverged, times, states)
-
-    def stalled(self, message: str) -> StalledError:
-        error = StalledError(message)
-        error.trajectory = self.trajectory()
-        return error

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from symplateau.model.data import Data
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Loss, LossJet
