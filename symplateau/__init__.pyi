@@ -12,6 +12,7 @@ from .curvature import spectral_density as spectral_density
 from .diagnosis import NoEscapeError as NoEscapeError
 from .diagnosis import diagnose as diagnose
 from .dynamics.flows import flow as flow
+from .dynamics.online import order_parameters as order_parameters
 from .dynamics.simulation import simulate as simulate
 from .errors import AssumptionError as AssumptionError
 from .errors import ConvergenceError as ConvergenceError

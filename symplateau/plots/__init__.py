@@ -3,6 +3,7 @@
 from symplateau.plots.diagnosis import report
 from symplateau.plots.fits import fit, teacher
 from symplateau.plots.line import escape, singular_line
+from symplateau.plots.overlaps import overlaps
 from symplateau.plots.paths import coordinates, drift_plane, phase_plane, slow_plane
 from symplateau.plots.spectrum import spectrum
 
@@ -11,6 +12,7 @@ __all__ = [
     "drift_plane",
     "escape",
     "fit",
+    "overlaps",
     "phase_plane",
     "report",
     "singular_line",
