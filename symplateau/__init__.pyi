@@ -48,6 +48,6 @@ from .proof import PlateauProof as PlateauProof
 from .proof import Proof as Proof
 from .proof import prove as prove
 from .symbolic.derivations import derive as derive
-from .symbolic.generate import generate_kernels as generate_kernels
+from .symbolic.export import generate_kernels as generate_kernels
 
 __version__: str

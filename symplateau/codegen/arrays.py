@@ -26,6 +26,10 @@ class ArrayBackend(Backend):
     def where(self, condition: str, then: str, otherwise: str) -> str:
         return self.call(f"{self.library}.where", condition, then, otherwise)
 
+    def _print_Side(self, expression: sp.Expr) -> str:
+        x, above, below = map(self.code, expression.args)
+        return self.where(f"{x} >= 0", above, below)
+
     def zeros(self, *lengths: object) -> str:
         shape = f"(*batch, {', '.join(map(str, lengths))})" if lengths else "batch"
         return f"{self.library}.zeros({shape}{self.like})"

@@ -42,6 +42,7 @@ class Backend(CodePrinter):
     header = ""  # imports and helpers
     # By the name of SymPy's class, or "sqrt": the function to call, or a template such as "f({0})[1]".
     functions: ClassVar[Mapping[str, str]] = {}
+    known_functions: Mapping[str, str] = {}  # SymPy's own table, which its printers fill
     folds_constants = True  # whether a constant such as √2/2 is printed as one float
     nan = 'float("nan")'
 

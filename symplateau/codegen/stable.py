@@ -15,12 +15,9 @@ class Stable(sp.Function):
     def textbook(self) -> sp.Expr:
         raise NotImplementedError
 
-    def safe(self) -> sp.Expr:
+    def safe(self, sided: bool = False) -> sp.Expr:
+        """With `sided`, a form that is an identity on each side of 0, so that autodiff is right there too."""
         return self.textbook()
-
-    def sided(self) -> sp.Expr:
-        """A safe form that is exact on each side of 0, so that autodiff finds its derivatives there too."""
-        return self.safe()
 
 
 def _oriented(x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
@@ -29,16 +26,16 @@ def _oriented(x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     return (-factor, -rest) if rest.could_extract_minus_sign() else (factor, rest)
 
 
-def _decay(x: sp.Expr) -> sp.Expr:
+def _side(x: sp.Expr, above: sp.Expr, below: sp.Expr) -> sp.Expr:
+    """A choice by the sign of x. At 0 it falls on the side that `_decay` takes."""
+    factor, rest = _oriented(x)
+    return Side(rest, below, above) if factor < 0 else Side(rest, above, below)
+
+
+def _decay(x: sp.Expr, sided: bool) -> sp.Expr:
     """exp(-|x|)."""
     factor, rest = _oriented(x)
-    return sp.exp(-abs(factor) * sp.Abs(rest))
-
-
-def _is_above(x: sp.Expr) -> sp.Expr:
-    """Whether `_decay` takes |x| for x, and not for -x."""
-    factor, rest = _oriented(x)
-    return rest < 0 if factor < 0 else rest >= 0
+    return sp.exp(-abs(factor) * (Side(rest, rest, -rest) if sided else sp.Abs(rest)))
 
 
 class Tanh(Stable):
@@ -62,8 +59,8 @@ class Sech2(Stable):
     def textbook(self) -> sp.Expr:
         return sp.sech(self.args[0]) ** 2
 
-    def safe(self) -> sp.Expr:
-        decay = _decay(2 * self.args[0])
+    def safe(self, sided: bool = False) -> sp.Expr:
+        decay = _decay(2 * self.args[0], sided)
         return 4 * decay / (1 + decay) ** 2
 
 
@@ -74,13 +71,9 @@ class Sigmoid(Stable):
     def textbook(self) -> sp.Expr:
         return 1 / (1 + sp.exp(-self.args[0]))
 
-    def safe(self) -> sp.Expr:
-        x = self.args[0]
-        return Larger(_decay(x), Sign(x)) / (1 + _decay(x))
-
-    def sided(self) -> sp.Expr:
-        x = self.args[0]
-        return sp.Piecewise((1, _is_above(x)), (_decay(x), True)) / (1 + _decay(x))
+    def safe(self, sided: bool = False) -> sp.Expr:
+        x, decay = self.args[0], _decay(self.args[0], sided)
+        return (_side(x, sp.S.One, decay) if sided else Larger(decay, Sign(x))) / (1 + decay)
 
 
 class Softplus(Stable):
@@ -90,13 +83,9 @@ class Softplus(Stable):
     def textbook(self) -> sp.Expr:
         return sp.log(1 + sp.exp(self.args[0]))
 
-    def safe(self) -> sp.Expr:
+    def safe(self, sided: bool = False) -> sp.Expr:
         x = self.args[0]
-        return Larger(x, 0) + Log1p(_decay(x))
-
-    def sided(self) -> sp.Expr:
-        x = self.args[0]
-        return sp.Piecewise((x, _is_above(x)), (0, True)) + Log1p(_decay(x))
+        return (_side(x, x, sp.S.Zero) if sided else Larger(x, 0)) + Log1p(_decay(x, sided))
 
 
 class Erfc(Stable):
@@ -135,6 +124,12 @@ class Larger(sp.Function):
     is_real = True
 
 
+class Side(sp.Function):
+    """Side(x, above, below): `above` for x ≥ 0, and otherwise `below`."""
+
+    is_real = True
+
+
 class Sign(sp.Function):
     """-1, 0 or 1, printed as it stands."""
 
@@ -149,16 +144,16 @@ def textbook(expression: sp.Expr) -> sp.Expr:
 def safe(expression: sp.Expr, sided: bool = False) -> sp.Expr:
     """The expression in operations that floating point performs accurately; `sided` is for autodiff."""
     expression = expression.replace(lambda e: isinstance(e, sp.Piecewise), _ramp)
-    expression = expression.replace(lambda e: e.is_Pow and not e.exp.is_integer, _root)
+    expression = expression.replace(lambda e: e.is_Pow and not e.exp.is_integer, lambda e: _root(e, sided))
     rewritten = Tanh | Sech2 | Sigmoid | Softplus
-    return expression.replace(lambda e: isinstance(e, rewritten), lambda e: e.sided() if sided else e.safe())
+    return expression.replace(lambda e: isinstance(e, rewritten), lambda e: e.safe(sided))
 
 
-def _root(power: sp.Expr) -> sp.Expr:
+def _root(power: sp.Expr, sided: bool) -> sp.Expr:
     """A root of a function that underflows in its tail, where the root's slope would be infinite."""
     base, exponent = power.args
     if isinstance(base, Sech2):
-        decay = _decay(2 * base.args[0])
+        decay = _decay(2 * base.args[0], sided)
         return sp.exp(exponent * decay.exp) * (2 / (1 + decay)) ** (2 * exponent)
     return sp.exp(-exponent * Softplus(-base.args[0])) if isinstance(base, Sigmoid) else power
 

@@ -100,12 +100,12 @@ def _probes(expression: sp.Expr, x: sp.Symbol, order: int) -> list[Probes]:
 
 def _candidates(expression: sp.Expr, x: sp.Symbol, order: int) -> Iterator[sp.Expr]:
     """Equal forms of a derivative, the fastest first."""
-    elementary = _elementary(expression)
-    gathered = derivatives(elementary, x, order)[order]
+    plain = elementary(expression)
+    gathered = derivatives(plain, x, order)[order]
     yield small_arguments(gathered)
-    yield small_arguments(stabilize(elementary).diff(x, order))
+    yield small_arguments(stabilize(plain).diff(x, order))
     if order:  # the slope of log cosh is tanh, though its own stable form does not show that
-        yield small_arguments(derivatives(elementary.diff(x), x, order - 1)[-1])
+        yield small_arguments(derivatives(plain.diff(x), x, order - 1)[-1])
     for form in (gathered, _as_written(expression, x, order)):
         if sp.count_ops(form) <= _LARGEST_TO_FACTOR and not form.has(sp.Piecewise):
             yield small_arguments(sp.factor(form))
@@ -115,10 +115,10 @@ def _candidates(expression: sp.Expr, x: sp.Symbol, order: int) -> Iterator[sp.Ex
 
 
 def _as_written(expression: sp.Expr, x: sp.Symbol, order: int) -> sp.Expr:
-    return _elementary(expression).diff(x, order)
+    return elementary(expression).diff(x, order)
 
 
-def _elementary(expression: sp.Expr) -> sp.Expr:
+def elementary(expression: sp.Expr) -> sp.Expr:
     """The expression in functions that every target has."""
     expression = as_quotients(expression).replace(sp.sech, lambda z: 1 / sp.cosh(z))
     return expression.replace(sp.sinc, lambda z: sp.sin(z) / z)

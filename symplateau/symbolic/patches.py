@@ -25,7 +25,8 @@ def joined(forms: dict[sp.Expr, Array], probes: Probes, order: int) -> sp.Expr:
     # Where there is no real value, only a closed form can say so.
     errors = {form: np.nan_to_num(error, nan=0, posinf=np.inf) for form, error in forms.items()}
     failing = points[np.min(list(errors.values()), axis=0) > 1]
-    errors |= {f: error for f, error in _approximations(probes, order, failing) if f not in errors}
+    for form, error in _approximations(probes, order, failing):
+        errors[form] = np.minimum(error, errors.get(form, np.inf))  # 0 may serve both tails
     best = np.min(list(errors.values()), axis=0)
     allowed = np.where(best <= 1, 1, _SLACK * best)
 
@@ -39,7 +40,9 @@ def joined(forms: dict[sp.Expr, Array], probes: Probes, order: int) -> sp.Expr:
         following = max(errors, key=lambda form: (reach(form, end - 1) > end, reach(form, end)))
         worse = np.maximum(errors[pieces[-1]], errors[following]) / np.minimum(allowed, 1 / EPS)
         first = max([start, *np.flatnonzero(errors[following][:end] > allowed[:end]) + 1])
-        shared = min(range(first, end), key=worse.__getitem__, default=None)
+        # Among equals, a closed form yields early: in float32 it cancels and overflows sooner.
+        candidates = range(first, end)[:: 1 if pieces[-1] in forms else -1]
+        shared = min(candidates, key=lambda index: max(worse[index], 1 / _SLACK), default=None)
         edges.append(sp.Float(points[shared] if shared is not None else points[end - 1 : end + 1].mean()))
         pieces.append(following)
         start = end

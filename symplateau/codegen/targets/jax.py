@@ -1,0 +1,52 @@
+"""JAX. The kernels keep their arguments' dtype, and can be jitted, mapped and differentiated."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+import sympy as sp
+
+from symplateau.codegen.arrays import ArrayBackend
+from symplateau.codegen.backend import ELEMENTARY
+from symplateau.codegen.stable import safe
+
+_SPECIAL = {
+    "erf": "erf",
+    "erfc": "erfc",
+    "Erfc": "erfc",
+    "loggamma": "gammaln",
+    "gamma": "gamma",
+    "erfinv": "erfinv",
+}
+
+
+class Jax(ArrayBackend):
+    library, like = "jnp", ", dtype=dtype"
+    header = '''from typing import Any
+
+import jax.numpy as jnp
+import jax.scipy.special
+
+
+def _arrays(*arguments):
+    """The arguments' common floating type, and each as an array of it."""
+    dtype = jnp.result_type(float, *(x for x in arguments if hasattr(x, "dtype")))
+    return dtype, *(jnp.asarray(x, dtype) for x in arguments)'''
+    functions: ClassVar = {
+        **{name: f"jnp.{name}" for name in ELEMENTARY},
+        **{name: f"jax.scipy.special.{function}" for name, function in _SPECIAL.items()},
+        "polygamma": "jax.scipy.special.polygamma",
+        "Log1p": "jnp.log1p",
+        "Expm1": "jnp.expm1",
+        "Abs": "jnp.abs",
+        "solve": "jnp.linalg.solve",
+    }
+
+    def prepare(self, expression: sp.Expr) -> sp.Expr:
+        return safe(expression, sided=True)
+
+    def convert(self, arguments: Sequence[sp.Symbol]) -> Iterator[str]:
+        names = ", ".join(map(str, arguments))
+        yield f"dtype, {names} = _arrays({names})"
+
+
+BACKEND = Jax
