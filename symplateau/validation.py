@@ -45,6 +45,8 @@ def real_array(value: Any, name: str) -> Array:
 
 def _dense(value: Any) -> Any:
     """A sparse matrix or a PyTorch tensor as something that NumPy can read; anything else as it is."""
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return list(map(_dense, value))
     if hasattr(value, "toarray") and hasattr(value, "nnz"):
         within_limit(math.prod(value.shape), _MAX_ENTRIES, "numbers in a dense array", "Use fewer rows.")
         return value.toarray()

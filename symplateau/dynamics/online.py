@@ -11,8 +11,9 @@ from symplateau.errors import AssumptionError
 from symplateau.model import Problem
 from symplateau.model.pairs.forms import closed_form
 from symplateau.model.pairs.overlaps import Overlaps
+from symplateau.model.pairs.projection import Projection
 from symplateau.model.pairs.state import State
-from symplateau.model.pairs.sums import PairSums, is_shallow_gaussian
+from symplateau.model.pairs.sums import PairSums, teacher_units
 from symplateau.validation import Array
 
 _SAMPLED_RTOL = 1e-5  # where a term comes from Sobol points, whose error is larger still
@@ -27,7 +28,8 @@ class OrderEquations:
 
     def __init__(self, problem: Problem, start: Array, learning_rate: float) -> None:
         network, data = problem.network, problem.data
-        if not is_shallow_gaussian(network, data, problem.loss_function):
+        units = teacher_units(network, data, problem.loss_function)
+        if units is None or isinstance(units.activations[0], Projection):
             raise AssumptionError(
                 "Order parameters need one hidden layer in the student and in the teacher, Gaussian inputs "
                 "and the squared loss. See `Data.teacher`."

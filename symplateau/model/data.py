@@ -104,9 +104,10 @@ class Data:
     ) -> "GaussianData":
         """Gaussian inputs, labelled by a formula.
 
-        A sum of functions of one linear form each is treated as `Data.teacher` treats a network. Otherwise
-        up to three inputs get a quadrature, which a `Problem` refines where its network is steeper than
-        the teacher, and more inputs get quasi-Monte Carlo.
+        A sum of functions of one linear form each is treated as `Data.teacher` treats a network. So is,
+        to `tolerance`, a smooth formula of up to three directions. Otherwise up to three inputs get a
+        quadrature, which a `Problem` refines where its network is steeper than the teacher, and more
+        inputs get quasi-Monte Carlo.
 
         Parameters
         ----------
@@ -134,7 +135,7 @@ class Data:
         samples = None if samples is None else validation.integer(samples, "samples", REPLICATES)
         data = GaussianData(distribution, tolerance, samples, validation.integer(seed, "seed", least=0))
         distribution.samples(3 * quadrature.probes(distribution.dimension))  # it raises for a log or a root
-        if samples is not None or formula.units is None:
+        if samples is not None or (data.refines and formula.units is None):
             len(data)  # these data will be summed, so say now if they cannot be
         return data
 

@@ -16,6 +16,7 @@ from symplateau.model.nonlinearities import Activation
 from symplateau.model.pairs.forms import kinks
 from symplateau.model.teachers import IDENTITY, Units
 from symplateau.series.domains import FLOATS, Domain
+from symplateau.symbolic.accuracy import accurate, with_limits
 from symplateau.symbolic.catalog import ACTIVATIONS, a
 from symplateau.validation import Array
 
@@ -97,6 +98,19 @@ class ExpressionTeacher:
             np.array([columns[unit] for unit in order], object).T,
         )
 
+    @functools.cached_property
+    def on_linear_forms(self) -> tuple["ExpressionTeacher", Array, Array] | None:
+        """The teacher as a function of its linear parts, with their weights and offsets, if it has any."""
+        lines = {
+            part: line for expression in self.expressions for part, line in self._lines(expression).items()
+        }
+        if not lines:
+            return None
+        symbols = tuple(sp.symbols(f"z:{len(lines)}", real=True))
+        expressions = tuple(e.xreplace(dict(zip(lines, symbols, strict=True))) for e in self.expressions)
+        weights, offsets = (np.array(parts, float) for parts in zip(*lines.values(), strict=True))
+        return ExpressionTeacher(symbols, expressions), weights, offsets
+
     def _unit(self, term: sp.Expr) -> tuple[Activation, _Line] | None:
         if not term.free_symbols:
             return IDENTITY, ((sp.S.Zero,) * len(self.variables), term)
@@ -145,5 +159,7 @@ def _terms(expression: sp.Expr) -> list[tuple[sp.Expr, sp.Expr]]:
 def _compiled(
     variables: tuple[sp.Symbol, ...], expressions: tuple[sp.Expr, ...], domain: Domain
 ) -> Callable[..., tuple[Array, ...]]:
-    kernel = Kernel("targets", "The teacher.", variables, list(map(stabilize, expressions)))
-    return domain.load(module_source("Generated in memory.", [kernel], domain.target)).targets
+    form = accurate if domain.target == "numpy" else stabilize
+    kernel = Kernel("targets", "The teacher.", variables, list(map(form, expressions)))
+    module = domain.load(module_source("Generated in memory.", [kernel], domain.target))
+    return with_limits(module.targets, expressions, 0, domain)

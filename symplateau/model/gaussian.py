@@ -179,11 +179,14 @@ def grid_rule(distribution: Gaussian, tolerance: float) -> GridRule:
         # A steep student follows the teacher's ridge; in three inputs that is worth twice the nodes.
         if turned.grid.count < (dimension - 1) * rule.grid.count:
             rule = turned
-    grid, error, rough = rule.grid, rule.error, 0.1  # a feature has only to be seen
-    for function, goal in ((distribution.features, rough), (distribution.moments, tolerance)):
-        integrand = along(rule.axes, function)
-        grid, error = quadrature.fit(integrand, grid, goal)
-        grid, gap = quadrature.confirm(integrand, grid, goal, "The teacher")
+    features, rough = along(rule.axes, distribution.features), 0.1  # a feature has only to be seen
+    seeing = quadrature.fit(features, _FIRST_GRID[dimension], rough)[0]
+    seeing = quadrature.confirm(features, seeing, rough, "The teacher")[0]
+    grid, error = replace(rule.grid, levels=tuple(map(max, rule.grid.levels, seeing.levels))), rule.error
+    moments = along(rule.axes, distribution.moments)
+    if grid != rule.grid:
+        grid, error = quadrature.fit(moments, grid, tolerance)
+    grid, gap = quadrature.confirm(moments, grid, tolerance, "The teacher")
     kinked = distribution.teacher.arguments(distribution.inputs(quadrature.probes(dimension)))[1].size > 0
     return GridRule(grid, rule.axes, max(error, 2 * gap) + ROUNDING, kinked)
 

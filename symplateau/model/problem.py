@@ -58,7 +58,7 @@ class Problem(Objective):
     Attributes
     ----------
     exact : bool
-        Whether the expectation comes from integrals over pairs of units; see `Data.teacher`.
+        Whether the expectation comes from integrals over pairs of units, not from samples.
     """
 
     def __init__(
@@ -229,9 +229,7 @@ class Problem(Objective):
             varies within a unit's incoming weights.
         """
         theta, spare = validation.vectors(theta, self.size, "theta"), validation.integer(spare, "spare", 0)
-        if not isinstance(self.sums, PairSums) or not (
-            found := reduce_inputs(self.network, self.sums.data, theta, spare)
-        ):
+        if not isinstance(self.sums, PairSums) or not (found := reduce_inputs(self.sums, theta, spare)):
             return None
         lift, data = found
         penalty, frozen = lift.restrict(self.penalty), lift.restrict(self.frozen)

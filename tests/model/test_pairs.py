@@ -261,3 +261,43 @@ def test_balls_hold_the_values_of_mpmath(functions):
         assert all(
             ball.overlaps(flint.arb(f"{value} +/- 1e-30")) and ball.rad() < 1e-18 for ball, value in pairs
         )
+
+
+def test_a_formula_of_few_directions_is_integrated_over_those():
+    x = sp.symbols("x:30")
+    teacher = [sp.tanh(x[0] + x[1] / 2) * sp.cos(x[1]) + 1, x[0] * x[1]]
+    cov = np.eye(30)
+    cov[:2, :2] = COV
+    few = spl.Problem(spl.Network([3, 2, 2]), spl.Data.gaussian(teacher, x[:3], cov[:3, :3], tolerance=1e-11))
+    many = spl.Problem(spl.Network([30, 2, 2]), spl.Data.gaussian(teacher, x, cov))
+    assert (few.exact, many.exact, many.closed_form) == (False, True, False)
+    theta = few.network.initialize()
+    first, second = few.network.unpack(theta)
+    wide = many.network.pack([np.pad(first, ((0, 0), (0, 27))), second])
+    shared = np.flatnonzero(wide)
+    close(many.loss(wide), few.loss(theta), 1e-10)
+    close(many.hessian(wide)[np.ix_(shared, shared)], few.hessian(theta), 1e-10)
+    close(
+        many.layers[0].taylor_moments(wide, 1, (0, 3))[:, :5],
+        few.layers[0].taylor_moments(theta, 1, (0, 3)),
+        1e-9,
+    )
+    line = np.array([wide, np.cos(np.arange(many.size)) * (wide != 0), 0 * wide, 0 * wide])
+    ours, theirs = (
+        p.evaluate(Series(c, monomials(1, 3)), 1) for p, c in ((many, line), (few, line[:, shared]))
+    )
+    close(ours.gradient.coefficients[:, shared], theirs.gradient.coefficients, 1e-8)
+    small, start, lift = many.reduced(many.network.initialize())
+    close(lift(small.gradient(start)), many.gradient(lift(start)), 1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_product_of_three_directions_has_its_closed_form(seed):
+    x, rng = sp.symbols("x:8"), np.random.default_rng(seed)
+    problem = spl.Problem(
+        spl.Network([8, 1, 1], sp.sin(a), bias=False), spl.Data.gaussian(x[0] * x[1] * x[2], x)
+    )
+    w = rng.normal(size=8) * 0.3 * (1 + seed)
+    true = (1 - np.exp(-2 * w @ w)) / 4 + w[:3].prod() * np.exp(-w @ w / 2) + 1 / 2
+    estimate = problem.estimate_loss([*w, 1])
+    assert abs(estimate.value - true) < estimate.error < 1e-8

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from symplateau.errors import AssumptionError
 from symplateau.model.nonlinearities import Activation
 from symplateau.model.pairs.geometry import Geometry, Plain, nonzero
 from symplateau.model.resolution import density
@@ -27,8 +26,6 @@ def hermite_table(
     first: Activation, second: Activation, pair: Geometry, order: int, domain: Domain, digits: int
 ) -> tuple[Plain, float] | None:
     """The entries with j + k ≤ order, and their relative error. None if floats cannot reach `digits`."""
-    if domain.dtype is not float and not hasattr(domain, "context"):
-        raise AssumptionError(f"The integrals of {first.name} with {second.name} have no closed form.")
     size_a, size_b = pair.var_a**0.5, pair.var_b**0.5
     sides = [(first, pair.mean_a, size_a), (second, pair.mean_b.T, size_b.T)]
     most = _MOST_TERMS if domain.dtype is float else _MOST_PRECISE_TERMS
@@ -81,17 +78,22 @@ def _coefficients(
     else:
         mp: Any = domain.context  # type: ignore[attr-defined]
         whole = np.frompyfunc(lambda x: int(mp.ldexp(x, 2 * mp.prec)), 1, 1)(values)
-        coefficients = np.frompyfunc(lambda x: mp.ldexp(x, -4 * mp.prec), 1, 1)(whole @ functions)
+        products = np.array(
+            (type(functions)(whole.reshape(-1, len(nodes)).tolist()) * functions).entries(), object
+        )
+        coefficients = np.frompyfunc(lambda x: mp.ldexp(int(x), -4 * mp.prec), 1, 1)(
+            products.reshape(*values.shape[:2], terms)
+        )
     # The coefficients fall at least as exp(-c√n), so the last eighth outweighs all that follow.
     tails = (coefficients[..., -terms // 8 :].astype(float) ** 2).sum(axis=-1)
     return coefficients, max(float((tails / totals).max()), math.sqrt(ends) * 10.0 ** (-digits / 4))
 
 
 @functools.lru_cache(maxsize=16)
-def _hermite_functions(terms: int, reach: int, domain: Domain) -> tuple[Array, Array, Array]:
+def _hermite_functions(terms: int, reach: int, domain: Domain) -> tuple[Array, Array, Any]:
     """The nodes, the roots of their weights, and He_n/√n! times those roots as (nodes, n).
 
-    In mpmath the last are whole numbers with 2 · prec binary places, which multiply 50 times as fast.
+    In mpmath the last are whole numbers with 2 · prec binary places, which python-flint multiplies quickly.
     """
     step = math.pi / (math.sqrt(terms) + 2)  # He_n has frequencies up to √n
     nodes = domain.from_floats(np.arange(-math.ceil(reach / step), math.ceil(reach / step) + 1)) * step
@@ -102,6 +104,8 @@ def _hermite_functions(terms: int, reach: int, domain: Domain) -> tuple[Array, A
         for n in range(terms - 1):
             rows.append((nodes * rows[-1] - math.sqrt(n) * rows[-2]) / math.sqrt(n + 1))
         return nodes, roots, np.array(rows[1:]).T.copy()
+    from flint import fmpz_mat
+
     mp: Any = domain.context  # type: ignore[attr-defined]
     roots = np.frompyfunc(mp.exp, 1, 1)(-(nodes**2) / 4)
     roots, bits = roots / mp.norm(list(roots)), 2 * mp.prec
@@ -111,4 +115,4 @@ def _hermite_functions(terms: int, reach: int, domain: Domain) -> tuple[Array, A
         rows.append(
             (points * rows[-1] - math.isqrt(n << 2 * bits) * rows[-2]) // math.isqrt(n + 1 << 2 * bits)
         )
-    return nodes, roots, np.array(rows[1:]).T
+    return nodes, roots, fmpz_mat(np.array(rows[1:]).T.tolist())

@@ -8,7 +8,7 @@ import numpy as np
 from symplateau.model.covariance import Covariance
 from symplateau.model.data import GaussianData
 from symplateau.model.network import Network
-from symplateau.model.teachers import Units
+from symplateau.model.pairs.sums import PairSums
 from symplateau.series.domains import FLOATS
 from symplateau.validation import EPS, Array
 
@@ -46,19 +46,18 @@ class Lift:
 def _mapped(network: Network, theta: Array, function: Any) -> Array:
     first, *rest = network.unpack(theta)
     bias = int(network.biases[0])
-    return network.pack([np.concatenate([first[..., :bias], function(first[..., bias:])], axis=-1), *rest])
+    weights = function(first.reshape(-1, first.shape[-1])[:, bias:])  # one product for all records
+    weights = weights.reshape(*first.shape[:-1], weights.shape[-1])
+    return network.pack([np.concatenate([first[..., :1], weights], axis=-1) if bias else weights, *rest])
 
 
-def reduce_inputs(
-    network: Network, data: GaussianData, theta: Array, spare: int
-) -> tuple[Lift, GaussianData] | None:
+def reduce_inputs(sums: PairSums, theta: Array, spare: int) -> tuple[Lift, GaussianData] | None:
     """The lift and the data of fewer inputs, or None if there is no such subspace.
 
     The gradient in a unit's weights is Σ times a combination of all units' weights. So the span of those
     weights' parts in each eigenspace of Σ is invariant.
     """
-    teacher, covariance = data.distribution.teacher.units, data.distribution.covariance
-    assert teacher is not None
+    network, data, teacher, covariance = sums.network, sums.data, sums.teacher, sums.covariance
     weights = teacher.numbers(FLOATS)[0]
     students = network.unpack(theta)[0][..., network.biases[0] :].reshape(-1, covariance.size)
     parts, variances = [], []
@@ -74,7 +73,6 @@ def reduce_inputs(
         smaller = replace(teacher, weights=teacher.weights @ basis.astype(int))
     else:
         smaller = replace(teacher, weights=weights @ basis, error=teacher.error + _ROUNDING)
-    assert isinstance(smaller, Units)
     small = Network([len(variances), *network.sizes[1:]], network.activations, network.biases)
     distribution = replace(
         data.distribution, teacher=smaller, covariance=Covariance(variances, len(variances))

@@ -11,11 +11,14 @@ from symplateau.model.backprop import Pass
 from symplateau.model.data import Data, GaussianData
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Loss
+from symplateau.model.pairs.compiled import CompiledPairs
 from symplateau.model.pairs.forms import has_closed_form, kinks
+from symplateau.model.pairs.projection import projected_units
 from symplateau.model.pairs.state import Layout, State
 from symplateau.model.protocols import ROUNDINGS, Expansion, Rounding, finite
 from symplateau.model.sampled import Derivatives, SampledLoss
 from symplateau.model.scales import spread_share
+from symplateau.model.teachers import Units
 from symplateau.series.domains import FLOATS, Domain
 from symplateau.validation import EPS, Array
 
@@ -25,20 +28,24 @@ _FIT_PROBES = 1_000
 _PAIR_WORK = 200  # a pair's integrals take about as long as this many multiplications
 
 
-def is_shallow_gaussian(network: Network, data: Data, loss: Loss) -> bool:
-    """Whether the pair integrals apply."""
+def teacher_units(network: Network, data: Data, loss: Loss) -> Units | None:
+    """The teacher as units, if the pair integrals apply."""
     if not isinstance(data, GaussianData) or len(network.activations) != 1 or loss.source != "squared":
-        return False
+        return None
     units = data.distribution.teacher.units
-    return units is not None and all(kinks(a) is not None for a in {*network.activations, *units.activations})
+    if units is None and not data.refines and data.asked_samples is None and network.activations[0].smooth:
+        units = projected_units(data.distribution, data.tolerance)
+    if units is None or any(kinks(a) is None for a in {*network.activations, *units.activations}):
+        return None
+    return units
 
 
 def has_pairs(network: Network, data: Any, loss: Loss) -> bool:
     """Whether they apply, and are the best rule."""
-    if getattr(data, "asked_samples", None) is not None or not is_shallow_gaussian(network, data, loss):
+    if getattr(data, "asked_samples", None) is not None or not (units := teacher_units(network, data, loss)):
         return False
     # For smooth functions of one or two inputs, the data's own grid is a rule in two dimensions already.
-    functions = {*network.activations, *data.distribution.teacher.units.activations}
+    functions = {*network.activations, *units.activations}
     on_grid = data.asked_tolerance is not None and data.shape[0] <= 2 and all(a.smooth for a in functions)
     return not on_grid or all(has_closed_form(network.activations[0], a) for a in functions)
 
@@ -50,10 +57,11 @@ class PairSums:
         assert isinstance(sampled.data, GaussianData)
         self.sampled, self.network, self.scale = sampled, sampled.network, sampled.scale
         self.data, self.loss_function = sampled.data, sampled.loss_function
-        distribution = self.data.distribution
-        assert distribution.teacher.units is not None
-        self.teacher, self.covariance = distribution.teacher.units, distribution.covariance
+        teacher = teacher_units(self.network, self.data, self.loss_function)
+        assert teacher is not None
+        self.teacher, self.covariance = teacher, self.data.distribution.covariance
         self.input_sizes = np.r_[np.ones(int(self.network.biases[0])), np.sqrt(self.covariance.variances)]
+        self._noise_loss = self.scale * self.data.shape[1] * self.data.noise**2 / 2
         self._other_layout: Layout | None = None  # for the last domain but floats
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,6 +84,10 @@ class PairSums:
     def layout(self) -> Layout:
         return Layout(self.network, self.teacher, self.covariance, FLOATS, _FLOAT_DIGITS)
 
+    @functools.cached_property
+    def compiled(self) -> CompiledPairs:
+        return CompiledPairs(self.layout, self.scale)
+
     def state(self, theta: Array, order: int, entries: int = 0) -> State:
         return State(self.layout, theta, order, entries)
 
@@ -86,19 +98,19 @@ class PairSums:
         return self.sampled.passes(theta, order, loss_order)
 
     def _loss(self, state: State) -> float:
-        noise = self.data.shape[1] * self.data.noise**2 / 2
-        return self.scale * (
-            max(float(state.loss()), 0.0) + noise
-        )  # only rounding can make a square negative
+        return self.scale * max(float(state.loss()), 0.0) + self._noise_loss  # rounding can make it negative
 
     @np.errstate(all="ignore")
     def loss(self, theta: Array) -> float:
         return self._loss(self.state(theta, 0))
 
-    @np.errstate(all="ignore")
     def loss_and_gradient(self, theta: Array) -> tuple[float, Array]:
-        state = self.state(theta, 1)
-        return self._loss(state), self._scaled(state.gradient())
+        if self.compiled.ready():
+            both = self.compiled(theta)
+            return max(both.item(-1), 0.0) + self._noise_loss, both[:-1]
+        with np.errstate(all="ignore"):
+            state = self.state(theta, 1)
+            return self._loss(state), self._scaled(state.gradient())
 
     def _scaled(self, values: Any) -> Any:
         return values if self.scale == 1 else values * self.scale
@@ -155,7 +167,7 @@ class PairSums:
         )
 
     def estimate(self, theta: Array, statistic: Callable[[Data], Any]) -> Estimate:
-        """The rules run to the precision of floats, so what error they have is counted as rounding."""
+        """`rounding` and `moments` count the error of the rules already."""
         value = statistic(self.data)
         return Estimate(value, np.zeros_like(value)[()])
 
@@ -166,15 +178,16 @@ class PairSums:
     def sizes(self, state: State) -> Array:
         """How large φ, φ' and φ'' of each unit are where the integrals read them: (3, all units)."""
         layout, mean, deviation = self.layout, state.pair.mean_b[0], np.sqrt(state.pair.var_b[0])
-        sizes = np.empty((3, len(mean)))
+        sizes = np.zeros((3, len(mean)))
         for (activation, centered), run in layout.column_runs:
             reach = deviation[run] if centered else np.abs(mean[run]) + np.maximum(deviation[run], 1)
-            jet = activation.jet(np.linspace(-1, 1, 5)[:, None] * reach, 2 if activation.smooth else 1)
-            sizes[: len(jet), run] = np.abs(jet).max(axis=1)
+            jet = activation.jet(np.outer(reach, np.linspace(-1, 1, 5)), 2 if activation.smooth else 1)
+            sizes[: len(jet), run] = np.abs(jet).max(axis=2)
             if not activation.smooth:
                 sizes[2, run] = sizes[1, run] / np.where(deviation[run] > 0, deviation[run], 1)
         norms = np.sqrt(np.abs(np.r_[np.diag(state.products), np.diag(layout.teacher_products)]))
         sizes *= np.maximum(1, norms / np.where(sizes[0] > 0, sizes[0], np.inf))  # its tails may hold most
+        sizes[0] = np.maximum(sizes[0], norms)
         sizes[2] += sizes[1] * np.minimum(deviation, 1)
         return sizes
 

@@ -13,8 +13,11 @@ from symplateau.model.pairs.forms import closed_form, has_closed_form
 from symplateau.model.pairs.geometry import Geometry, Table, resolved
 from symplateau.model.pairs.hermite import hermite_table
 from symplateau.model.pairs.panels import panel_table
+from symplateau.model.pairs.projection import Projection
+from symplateau.model.protocols import ROUNDINGS
 from symplateau.series.domains import Domain
 from symplateau.series.series import Series
+from symplateau.validation import EPS
 
 # Neighbouring units of one activation, with whether their means are 0 at any θ, and where they lie.
 Runs = Sequence[tuple[tuple[Activation, bool], slice]]
@@ -61,20 +64,24 @@ def _block(
     if has_closed_form(first, second):
         forms: Any = closed_form(first), closed_form(second)
         return closed_table(forms[0], forms[1], pair, row[1] and column[1], order, domain), 0.0
+    if domain.target == "ball":
+        raise AssumptionError(f"The integrals of {first.name} with {second.name} have no closed form.")
+    projected = isinstance(second, Projection)
     if (
         first.smooth
         and second.smooth
+        and not projected
         and (found := hermite_table(first, second, pair, order, domain, digits))
     ):
         return resolved(found[0], pair.slope), found[1]
-    if domain.dtype is float:
-        return panel_table(first, second, pair, order)
-    if not hasattr(domain, "context"):
-        raise AssumptionError(f"The integrals of {first.name} with {second.name} have no closed form.")
-    # The panels run only in floats, and the error says so.
-    floats: Any = (None if part is None else part.astype(float) for part in pair)
-    table, error = panel_table(first, second, Geometry(*floats), order)
-    return lambda *key: domain.from_floats(table(*key)), max(error, 1e-14)
+    # The other rules run only in floats, and their error says so.
+    floats: Any = (None if part is None else np.asarray(part, float) for part in pair)
+    pair = Geometry(*floats)
+    if isinstance(second, Projection):
+        table, error = resolved(second.table(first, pair, order), None), second.error
+    else:
+        table, error = panel_table(first, second, pair, order)
+    return lambda *key: domain.from_floats(table(*key)), max(error, ROUNDINGS * EPS)
 
 
 def _series_table(table: Table, pair: Any) -> Table:
