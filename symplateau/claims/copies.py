@@ -80,6 +80,7 @@ def parting_moves() -> Evidence:
     move[layer.incoming], move[layer.outgoing] = np.outer(np.eye(k)[0] - lam, u), np.outer([1, -0.5, -0.5], z)
     gaps.append(kernels.parting_gain(lam, u, z @ M.value, H.value) + move @ hessian @ move / 2)
     gaps.append(predicted(kernels.parting_curvatures(lam, k)) - move @ hessian @ move - penalty * move @ move)
+    gaps.append(kernels.parting_slope(lam, k) * k * u - move[layer.incoming].sum(axis=0))
     move[layer.incoming], move[layer.outgoing] = (
         np.outer([1, -lam / shares[1], 0], u),
         np.outer([1, -1, 0], z),
@@ -87,4 +88,6 @@ def parting_moves() -> Evidence:
     whole, first = move @ hessian @ move + penalty * move @ move, predicted(kernels.copy_curvatures(lam, k))
     u, z = -lam / shares[1] * u, -z
     gaps.append(first + predicted(kernels.copy_curvatures(shares[1], k)) - whole)
-    return Evidence("largest difference from the Hessian", float(np.abs(gaps).max()), tolerance=1e-12)
+    return Evidence(
+        "largest difference from the Hessian", float(np.abs(np.hstack(gaps)).max()), tolerance=1e-12
+    )

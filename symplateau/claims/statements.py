@@ -6,6 +6,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from symplateau import kernels
 from symplateau.claims import probes
 from symplateau.claims.cases import BIASED_H, biased, few_samples, indefinite, two_outputs, wider
 from symplateau.claims.probes import SHARES
@@ -100,9 +101,12 @@ def product_spectrum() -> Evidence:
     rng, worst = np.random.default_rng(0), 0.0
     for size in rng.integers(2, 9, size=200):
         left, right = rng.normal(size=(size, 2 * size)), rng.normal(size=(size, size - 1))
-        values = np.linalg.eigvals(left @ left.T @ right @ right.T)
-        worst = max(worst, max(-values.real.min(), np.abs(values.imag).max()) / np.abs(values).max())
-    return Evidence("largest negative or imaginary part, 200 random pairs", worst, 1e-12)
+        X, Y = left @ left.T, right @ right.T
+        # Ã_λ is such a product: of the chart's metric, and of the Hessian on the attracting part.
+        ours = kernels.linearization(rng.uniform(), Y[1:, 1:], X[1:, 0], X[1:, 1:], X[0, 0])
+        for values in map(np.linalg.eigvals, (X @ Y, ours)):
+            worst = max(worst, max(-values.real.min(), np.abs(values.imag).max()) / np.abs(values).max())
+    return Evidence("largest negative or imaginary part, 200 random pairs and as many Ã_λ", worst, 1e-12)
 
 
 @claim("(3.4): the flow in each of the four charts", example1, example2, biased)

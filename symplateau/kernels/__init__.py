@@ -21,6 +21,7 @@ from ._copies import (
     copy_curvatures,
     parting_curvatures,
     parting_gain,
+    parting_slope,
 )
 from ._drift import (
     drift_forms,
@@ -192,6 +193,7 @@ __all__ = [
     "pair_relu_centered2",
     "parting_curvatures",
     "parting_gain",
+    "parting_slope",
     "poisson",
     "poisson_jet1",
     "poisson_jet2",

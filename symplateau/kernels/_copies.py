@@ -52,3 +52,13 @@ def copy_curvatures(lam: Any, k: Any) -> Any:
         1/k + np.zeros(batch),
         k + np.zeros(batch),
     )
+
+
+def parting_slope(lam: Any, k: Any) -> Any:
+    """The slope of the penalty along the parting move u, as a multiple of the merged unit's pull on w.
+
+    Operations: 4.
+    """
+    lam = np.asarray(lam, dtype=float)
+    k = np.asarray(k, dtype=float)
+    return -(k*lam - 1)/k

@@ -17,7 +17,7 @@ from symplateau.plateau.split import SplitUnit, merged_penalty, narrow_minimum, 
 
 # These load SymPy, mpmath or SciPy's integrators, so the methods import them on first use.
 if TYPE_CHECKING:
-    from symplateau.manifold import CenterManifold
+    from symplateau.manifold import CenterManifold, InvariantManifold
     from symplateau.plateau.drift import Drift
     from symplateau.plateau.nullity import Nullity
 
@@ -176,6 +176,24 @@ class Plateau(SplitUnit):
         UnstableDirections
         """
         return unstable_directions(self, exact_shares(lam, self.copies))
+
+    def unstable_manifold(self, lam: Any, order: int = 3) -> "InvariantManifold":
+        """The manifold along which the flow leaves θ_λ, which is tangent to `unstable_directions`.
+
+        Parameters
+        ----------
+        lam : number or sequence
+        order : int
+
+        Returns
+        -------
+        InvariantManifold
+            The wider θ, in the symbols theta0, theta1, ..., as a graph over as many of them as there are
+            unstable directions.
+        """
+        from symplateau.plateau.reduction import unstable_manifold
+
+        return unstable_manifold(self, exact_shares(lam, self.copies), order)
 
     def escape_time(self, theta: Any, separation: float = 0.1) -> float:
         """The time that the gradient flow takes from θ until two copies' weights are `separation` apart.

@@ -18,6 +18,7 @@ from symplateau.validation import EPS, Array
 # The errors of a minimizer and of a rule of integration are estimates, such as a standard error, and not
 # bounds. A normal error exceeds four of those once in 16,000 times.
 SAFETY = 4
+_NEAR = 0.1  # natural units: how far a quadratic model is trusted
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class UnitMeasurement:
         Which of the unit's weights are not frozen.
     incoming_penalty, outgoing_penalty : ndarray
         Of the merged unit. Each of k copies bears 1/k of the first, and k times the second.
+    weights, units : ndarray
+        The incoming weights, and under a penalty their natural units.
     M_vanishes : bool
         Whether criticality itself makes M zero, as with one output.
     scaling : int or None
@@ -46,6 +49,8 @@ class UnitMeasurement:
     outgoing_learn: Array
     incoming_penalty: Array
     outgoing_penalty: Array
+    weights: Array
+    units: Array | None
     M_vanishes: bool
     scaling: int | None
     nondegenerate: bool
@@ -103,9 +108,23 @@ class UnitMeasurement:
                 here = int(
                     all(min(self._curvature_signs(kernels.copy_curvatures, lam, copies)) > 0 for lam in ends)
                 )
+            if here > 0 and not all(self._stay_together(float(lam), copies) for lam in ends):
+                here = 0
             if not self.signs.shares_learn:  # no critical point lies ahead
                 level, here = (), min(here, 0)
         return replace(self.signs, at_equal_shares=level, at_these_shares=here)
+
+    def _stay_together(self, lam: float, copies: int) -> bool:
+        """Whether the penalty parts a copy by so little that the curvature here still holds."""
+        if self.H is None or self.units is None:
+            return True
+        of_H, _, of_incoming, _ = kernels.parting_curvatures(lam, copies)
+        learn, pull = (
+            self.incoming_learn,
+            kernels.parting_slope(lam, copies) * self.incoming_penalty * self.weights,
+        )
+        curvature = (of_H * self.H.value + np.diag(of_incoming * self.incoming_penalty))[np.ix_(learn, learn)]
+        return bool(np.abs(np.linalg.solve(curvature, pull[learn]) / self.units[learn]).max() <= _NEAR)
 
     @property
     def _penalties(self) -> Array:
@@ -191,6 +210,8 @@ def measure_unit(
         learn[outgoing],
         penalty[incoming] * len(group),
         penalty[outgoing] / len(group),
+        theta[incoming],
+        objective.natural_units(theta)[incoming] if penalized else None,
         M_vanishes=bool(one_output and not penalized),
         scaling=scaling_weight(objective, layer, group[0], theta) if H else None,
         nondegenerate=newton_step is not None,

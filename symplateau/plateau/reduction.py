@@ -1,19 +1,24 @@
-"""The center manifold of the gradient flow at an end of a singular line (Theorem 2 and section 3.4).
+"""The center manifold at an end of a singular line (Theorem 2 and section 3.4), and the unstable manifold.
 
 The flow in chart (3.5) goes through the general engine as a function of truncated series: the chart
-comes from its SymPy form, and the gradient from backpropagation on series, a block of samples at a time.
+comes from its SymPy form, and the gradient from `Problem.evaluate`.
 """
 
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from symplateau import validation
-from symplateau.manifold import CenterManifold, manifold_of_field
+from symplateau.errors import AssumptionError
+from symplateau.manifold import CenterManifold, InvariantManifold, manifold_of_field
 from symplateau.manifold.tape import Tape
+from symplateau.model import Problem
+from symplateau.plateau.instability import unstable_directions
+from symplateau.plateau.shares import Shares
 from symplateau.plateau.split import SplitUnit
 from symplateau.series.domains import Floats
 from symplateau.series.series import Series
@@ -35,7 +40,7 @@ def center_manifold(plateau: SplitUnit, order: int = 3, end: int = 1) -> CenterM
     plateau.require_one_output("Theorem 2's center manifold")
     validation.within_limit(plateau.problem.size, MAX_WEIGHTS, "weights", "Reduce a smaller network.")
     theta = plateau.theta(end)
-    flow, point = _ChartFlow(plateau, theta, order), plateau.to_xi(theta)
+    flow, point = _ChartFlow(plateau, theta), plateau.to_xi(theta)
     p, n = len(plateau.w), len(point)
     others, center = list(range(n - p - 1)), list(range(n - p - 1, n))
 
@@ -45,10 +50,47 @@ def center_manifold(plateau: SplitUnit, order: int = 3, end: int = 1) -> CenterM
 
     names = [*_numbered("w", p), "v", *_numbered("tau", n - 2 * p - 2), *_numbered("u", p), "z"]
     symbols = [sp.Symbol(name) for name in names]
+    products = _products(plateau.problem, theta, order)
     return manifold_of_field(
         flow, point, symbols, [symbols[i] for i in center], order, jacobian=jacobian,
-        rates=functools.partial(chart_rates, plateau), tolerance=ACCURACY, products=flow.products,
+        rates=functools.partial(chart_rates, plateau), tolerance=ACCURACY, products=products,
     )  # fmt: skip
+
+
+def unstable_manifold(plateau: SplitUnit, shares: Shares, order: int) -> InvariantManifold:
+    """See `Plateau.unstable_manifold`."""
+    problem, theta, order = plateau.problem, plateau.theta(shares), validation.integer(order, "order")
+    validation.within_limit(problem.size, MAX_WEIGHTS, "weights", "Reduce a smaller network.")
+    rates = unstable_directions(plateau, shares).rates
+    if not len(rates):
+        raise AssumptionError("There is no unstable direction at these shares, and so no unstable manifold.")
+    return manifold_of_field(
+        functools.partial(_descent_on_series, problem), theta, sp.symbols(f"theta:{problem.size}"),
+        functools.partial(_faster_than, rates.min() / 2), order, jacobian=-problem.hessian(theta),
+        rates=functools.partial(_descent, problem), tolerance=ACCURACY,
+        products=_products(problem, theta, order),
+    )  # fmt: skip
+
+
+def _faster_than(rate: float, eigenvalue: Any) -> bool:
+    return complex(eigenvalue).real > rate
+
+
+def _descent_on_series(problem: Problem, theta: Series) -> Series:
+    return -problem.evaluate(theta, 1).gradient
+
+
+def _descent(problem: Problem, states: Array) -> Array:
+    return -np.array([problem.gradient(theta) for theta in states])
+
+
+def _products(problem: Problem, theta: Array, order: int) -> float:
+    """Roughly how many products of series one gradient takes."""
+    network = problem.network
+    later_weights = problem.size - math.prod(network.shapes[0])
+    per_sample = sum(network.sizes[1:]) * (1 + order / 4) + 3 * later_weights
+    samples = problem.work / problem.size if problem.exact else len(problem.samples(theta))
+    return samples * per_sample / _BATCH_GAIN
 
 
 def _numbered(name: str, count: int) -> list[str]:
@@ -69,9 +111,9 @@ def _chart() -> tuple[tuple[Sequence[sp.Symbol], list[sp.Expr]], ...]:
 class _ChartFlow:
     """ξ' on a series ξ = (w, v, τ, u, z) that is tangent to the (u, z) space at an end of the line."""
 
-    def __init__(self, plateau: SplitUnit, theta: Array, order: int) -> None:
-        problem, network = plateau.problem, plateau.problem.network
-        self.plateau, self.problem, self.order = plateau, problem, order
+    def __init__(self, plateau: SplitUnit, theta: Array) -> None:
+        problem = plateau.problem
+        self.plateau, self.problem = plateau, problem
         w1, w2, (v1,), (v2,) = plateau.coordinates.pair
         w, (v,), self.tau, u, (z,) = plateau.coordinates.places
         # For each component of the vectors: where ξ holds (w, v, u, z), and θ holds (w1, w2, v1, v2).
@@ -82,10 +124,6 @@ class _ChartFlow:
         self.to_theta, self.velocity = (
             Tape(values, symbols, [sp.S.One] * len(symbols)).bind(Floats()) for symbols, values in _chart()
         )
-        later_weights = problem.size - math.prod(network.shapes[0])
-        per_sample = sum(network.sizes[1:]) * (1 + order / 4) + 3 * later_weights
-        samples = problem.work / problem.size if problem.exact else len(problem.samples(theta))
-        self.products = samples * per_sample / _BATCH_GAIN
 
     def __call__(self, xi: Series) -> Series:
         others, star = self.plateau.coordinates.tau, xi.fixed([0, self.plateau.v])
@@ -97,7 +135,7 @@ class _ChartFlow:
             theta.coefficients[:, in_theta] = self.to_theta(
                 Series.concatenate([xi[in_xi], star])
             ).coefficients
-        descent = -self.problem.evaluate(theta + self.shift, 1).gradient
+        descent = _descent_on_series(self.problem, theta + self.shift)
         # Only rounding is left below second order, and the chart would magnify it by 1/v*.
         descent.coefficients[: xi.basis.up_to(1)] = 0
         rates.coefficients[:, self.tau] = descent.coefficients[:, others]

@@ -26,7 +26,7 @@ class Judgement(NamedTuple):
 
 
 class Directions(NamedTuple):
-    """How many negative (`unstable`) and zero (`flat`) eigenvalues the split adds to the Hessian."""
+    """How many negative (`unstable`) and zero (`flat`) eigenvalues the split adds to the narrower Hessian."""
 
     unstable: int
     flat: int
@@ -59,7 +59,8 @@ class Signs:
     at_equal_shares : tuple of int, or None
         With a penalty on the unit, the signs of the Hessian on the moves that part its copies.
     at_these_shares : int
-        With such a penalty and unequal shares: -1 if some parting move curves down, 1 if all curve up.
+        With such a penalty and unequal shares: -1 if some parting move curves down, 1 if all curve up and
+        the copies stay close.
     """
 
     H: tuple[int, ...] | None

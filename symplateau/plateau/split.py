@@ -38,15 +38,18 @@ def merged_penalty(network: Network, penalty: Array, layer: int, unit: int, copi
 
 def narrow_minimum(problem: Problem, start: Array, layer: int, unit: int) -> Minimum:
     """The nondegenerate minimizer that a search from `start` finds, at which the unit has v* ≠ 0."""
+    reduction = problem.reduced(start)
+    theta = reduction.lift(newton_search(*reduction[:2])) if reduction else newton_search(problem, start)
     # Holding one outgoing weight of a unit that can be rescaled freely removes that flat direction.
-    held = problem.frozen.copy()
+    held, theta = problem.frozen.copy(), theta.copy()
     for index, units in enumerate(problem.layers):
-        for i, outgoing in enumerate(units.outgoing):
-            if scaling_weight(problem, index, i, start) is not None:
-                held[outgoing[np.abs(start[outgoing]).argmax()]] = True
+        for i, (incoming, outgoing) in enumerate(zip(units.incoming, units.outgoing, strict=True)):
+            sizes = np.abs(start[outgoing]).max(), np.abs(theta[outgoing]).max()
+            if scaling_weight(problem, index, i, theta) is not None:
+                factor = sizes[0] / sizes[1] if all(sizes) else 1.0
+                theta[incoming], theta[outgoing] = theta[incoming] / factor, theta[outgoing] * factor
+                held[outgoing[np.abs(theta[outgoing]).argmax()]] = True
     pinned = varied(problem, frozen=held) if (held != problem.frozen).any() else problem
-    reduction = pinned.reduced(start)
-    theta = reduction.lift(newton_search(*reduction[:2])) if reduction else newton_search(pinned, start)
     if np.abs(theta / problem.natural_units(theta))[problem.layers[layer].outgoing[unit]].max() < _NEGLIGIBLE:
         raise AssumptionError(
             "The theory needs v* ≠ 0, but the search ended with v* = 0, at a degenerate minimizer or at a "

@@ -173,3 +173,35 @@ def test_the_rank_in_charts_fails_for_a_wrong_jacobian(monkeypatch):
     plateau = examples.example1()
     monkeypatch.setattr(Coordinates, "jacobian", lambda *_: np.random.default_rng(0).normal(size=(4, 4)))
     assert statements.rank_in_charts(plateau).status == "fails"
+
+
+def test_a_penalty_that_pulls_the_copies_far_apart_leaves_the_verdict_open():
+    plateau = spl.find_plateau(varied(examples.example1(100).narrow, penalty=0.01), [0.5, 1.1])
+    assert [plateau.classify(lam) for lam in (0.5, 0.45, 0.1)] == ["minimum", "minimum", "undetermined"]
+    assert plateau.escape_time(plateau.theta(0.1)) < plateau.escape_time(plateau.theta(0.45)) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("shares", "changes"), [(0.3, {}), ([1 / 3] * 3, {"penalty": 1e-3}), (0.5, {"frozen": [0, 0, 1]})]
+)
+def test_the_flow_leaves_along_the_unstable_manifold(shares, changes):
+    narrow = cases.few_samples()
+    plateau = spl.find_plateau(
+        varied(narrow.narrow, **changes), narrow.minimum.theta, copies=np.size(shares) + np.isscalar(shares)
+    )
+    theta, found = plateau.theta(shares), plateau.unstable_directions(shares)
+    end = spl.flow(
+        plateau.problem, theta + 1e-6 * found.directions[0], np.log(2e4) / found.rates[0], progress=False
+    ).theta[0, -1]
+    gaps = []
+    for order in (1, 2, 4):
+        manifold = pickle.loads(pickle.dumps(plateau.unstable_manifold(shares, order)))
+        assert len(manifold.reduced) == len(found.rates)
+        over = [manifold.variables.index(name) for name in manifold.reduced]
+        gaps.append(np.linalg.norm(manifold.lift(end[over]) - end))
+    assert gaps[2] < gaps[1] / 10 < gaps[0] / 100
+
+
+def test_a_minimum_has_no_unstable_manifold():
+    with pytest.raises(spl.AssumptionError, match="no unstable direction"):
+        examples.example1().unstable_manifold(0.5)

@@ -148,3 +148,14 @@ def test_relu_is_judged_up_to_its_scaling(inputs):
 def test_merged_units_get_the_verdict_of_higher_orders():
     plateau = committee(2)
     assert judge_merged(plateau.problem, 0, (1, 0), plateau.theta(2), [-1, 2]) == plateau.judge(2)
+
+
+def test_relu_with_biases_noise_and_a_start_of_the_wrong_sign():
+    teacher = spl.Network([5, 2, 1], "relu")
+    data = spl.Data.teacher(teacher, 2 * teacher.initialize(3), cov=[1, 2, 3, 1, 1], noise=0.1)
+    problem, start = spl.Problem(teacher.resized(0, 1), data), teacher.resized(0, 1).initialize(0)
+    plateau = spl.find_plateau(problem, start)
+    assert_allclose(abs(plateau.v), abs(start[-1]))
+    values = np.linalg.eigvalsh(plateau.problem.hessian(plateau.theta(0.5)))
+    unstable, flat = plateau.measurement.count_directions(0.5)  # the narrower network's scaling is one more
+    assert (unstable, flat + 1) == (np.sum(values < -1e-9), np.sum(abs(values) < 1e-9))

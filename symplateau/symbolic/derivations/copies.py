@@ -21,12 +21,14 @@ POSITION = 4
 
 @functools.cache
 def derive() -> Named:
-    """One copy's term "q", the "gain" of parting it, and the Hessians "S_parting" and "S_copy" in (u, z)."""
+    """One copy's term "q", the "gain" of parting it, a penalty's "slope", and "S_parting" and "S_copy"."""
     gain = -_mean(_second_order(_PARTING, ell[1])).subs(z * Contract(M, u), Contract(pull, u))
     named: Named = {"q": _mean(_second_order([(lam, U, z)], ell[1])), "gain": gain}
     for name, (of_H, of_M, of_w, of_v) in _curvatures().items():
         matrix = sp.Matrix([[of_H * H + of_w * IDENTITY, of_M * M], [of_M * M, of_v]])
         named[f"S_{name}"] = Blocks(matrix, (1, 0), (1, 0))
+    penalty = _ALPHA * ((1 + (1 - lam) * U) ** 2 + (k - 1) * (1 - lam * U) ** 2) / 2
+    named["slope"] = sp.factor(penalty.diff(U).subs(U, 0).subs(_copy_penalties()) / _PENALTIES[0])
     return named
 
 
@@ -40,7 +42,8 @@ def kernels() -> list[Kernel]:
         )
         factors = [of_H, of_M, of_w / _PENALTIES[0], of_v / _PENALTIES[1]]
         found.append(Kernel(f"{name}_curvatures", doc, [lam, k], factors))
-    return found
+    doc = "The slope of the penalty along the parting move u, as a multiple of the merged unit's pull on w."
+    return [*found, Kernel("parting_slope", doc, [lam, k], derive()["slope"])]
 
 
 def page() -> Page:
@@ -155,5 +158,9 @@ def _penalty(page: Page) -> None:
         either, so their signs give the verdict. At other shares the set repels if $S_\text{parting}$ has a
         negative eigenvalue. It attracts all the way to equal shares if $S_\text{copy}$, which is affine in
         $\lambda$, is positive definite for the least and the greatest share. For two copies
-        $S_\text{parting}$, affine in $\lambda(1 - \lambda)$, is enough."""
+        $S_\text{parting}$, affine in $\lambda(1 - \lambda)$, is enough. That describes the flow only while
+        the penalty does not itself pull the copies far apart. Its slope in $u$ is"""
+    )
+    page.equations(
+        (r"\partial_u", rf"{sp.latex(derive()['slope'].subs(lam, sp.Symbol('lambda')))}\, \pi_w w^*")
     )

@@ -5,14 +5,17 @@ import functools
 import sympy as sp
 
 from symplateau.codegen.page import Page
+from symplateau.codegen.tensors import Contract
+from symplateau.manifold import invariant_manifold
 from symplateau.symbolic import perceptron
-from symplateau.symbolic.charts import CENTER, lam, v1, v_star
-from symplateau.symbolic.expectations import expectation, x
+from symplateau.symbolic.charts import CENTER, PROPOSITION1, THETA, lam, u, v1, v_star, w1, w2
+from symplateau.symbolic.expectations import A, H, P, Q, R, T, U, a, expectation, x
 from symplateau.symbolic.jets import Ell, ell, phi, taylor
-from symplateau.symbolic.perceptron import OUTPUT, s1, s2
+from symplateau.symbolic.perceptron import OUTPUT, b, s1, s2
 from symplateau.symbolic.result import Named
 
 _SHOWN = 3  # the order on the page; `escape_time` goes to as much as six
+_SMALL = sp.Symbol("epsilon", real=True)
 POSITION = 10
 
 
@@ -21,6 +24,60 @@ def derive() -> Named:
     """The change "f - f*" of the output, for exact v1 and v2."""
     (change,) = taylor([OUTPUT - v_star * phi[0]], {s1: 1, s2: 1}, _SHOWN)
     return {"f - f*": change}
+
+
+@functools.cache
+def _slow_manifold() -> dict[sp.Symbol, dict[tuple[int, ...], sp.Expr]]:
+    """For one input, the rates of u and λ on the slow manifold along the line, by powers of u and ε."""
+    change = sp.expand(derive()["f - f*"]).xreplace({s1: A, s2: U})
+    loss = expectation(sp.expand(ell[1] * change + ell[2] * change.subs(phi[3], 0) ** 2 / 2))
+    loss = loss.replace(Contract, sp.Mul).xreplace({a: w1, u: w2}).subs({H: _SMALL * H, T: _SMALL * T})
+    w, v, apart, _ = PROPOSITION1.forward
+    jacobian = sp.Matrix([w, v, apart, v1 / v]).jacobian(THETA)
+    chart = [sp.Eq(*pair) for pair in zip((a, v_star + b, u, lam), (w, v, apart, v1 / v), strict=True)]
+    (point,) = sp.solve(chart, THETA, dict=True)
+    field = (-jacobian * sp.Matrix([loss.diff(name) for name in THETA])).xreplace(point).applyfunc(sp.factor)
+    manifold = invariant_manifold(
+        list(field), [a, b, u, lam], "center", 3, at={a: 0, b: 0, u: 0, lam: lam}, parameters=[_SMALL],
+        over=[u, lam], assume=[R > 0, Q > 0, Q * R > P**2],
+    )  # fmt: skip
+    return {
+        name: {(i, j): sp.factor(c) for (i, _, j), c in manifold.coefficients(name).items()}
+        for name in (u, lam)
+    }
+
+
+def _scalar(expression: sp.Expr) -> sp.Expr:
+    """For one input every tensor is a number, and is printed as one."""
+    return sp.factor(expression.xreplace({s: sp.Symbol(s.name) for s in expression.free_symbols}))
+
+
+def _along_the_line(page: Page) -> None:
+    page.section("The slow manifold along the line")
+    page.text(
+        r"""The line is a curve of equilibria. Take one input, $u = w_1 - w_2$ and $\lambda = v_1/v$, and
+        mark $H$ and $T$, which are proportional to the residual, with a small $\epsilon$. Then
+        $(w, v)$ are fast, and `invariant_manifold` gives the flow on the slow manifold, exactly in $\lambda$.
+        The rate of escape, the term that is left for an exact fit, and the motion along the line are"""
+    )
+    rates = _slow_manifold()
+    shown = [
+        (r"\epsilon u", r"\dot u", rates[u][1, 1]),
+        ("u^3", r"\dot u", rates[u][3, 0]),
+        (r"\epsilon u^2", r"\dot\lambda", rates[lam][2, 1]),
+    ]
+    page.equations(*((rf"[{term}]\, {rate}", _scalar(value)) for term, rate, value in shown))
+    across = taylor(perceptron.flow(CENTER)[2:3], perceptron.grading(), 1)[0]
+    block = perceptron.blocks([expectation(across)])[0, 2]
+    page.confirm(
+        r"The first, compared with the block of $u$ in $-\tilde A_\lambda$", sp.cancel(rates[u][1, 1] - block)
+    )
+    # z = (2λ - 1) v*, so c = 2 (λ - 1) v* at the end.
+    ours = rates[u][1, 1].diff(lam) / (2 * v_star), 2 * v_star * rates[lam][2, 1]
+    page.confirm(
+        r"At $\lambda = 1$, compared with (3.9)",
+        *(sp.cancel(c.subs(lam, 1) - H / (2 * v_star)) for c in ours),
+    )
 
 
 def page() -> Page:
@@ -71,11 +128,14 @@ def page() -> Page:
         flows = (perceptron.flow(CENTER, share, loss)[parts] for loss in (model, perceptron.LOSS))
         ours, full = (taylor(flow, perceptron.grading(), order) for flow in flows)
         page.confirm(name, *(expectation(a) - expectation(b) for a, b in zip(ours, full, strict=True)))
+    _along_the_line(page)
+    page.section("The time")
     page.text(
-        r"""`escape_time` follows this flow, with $k$ up to 6, until $|w_1 - w_2|$ reaches the separation
-        that was asked for. Other units of the layer are expanded in the same way, and earlier layers to
-        second order. It repeats the calculation with one order less, compares the expanded loss with the
-        true one at a few points of the path, and refuses the start if either disagrees. The paper has no
-        counterpart of this page."""
+        r"""`escape_time` follows the whole normal form, with $k$ up to 6, until $|w_1 - w_2|$ reaches the
+        separation that was asked for: that needs neither a small $H$ nor a start on the slow manifold. More
+        copies add terms to each $m_k$. Other units of the layer are expanded in the same way, and earlier
+        layers to second order. It repeats the calculation with one order less, compares the expanded loss
+        with the true one at a few points of the path, and refuses the start if either disagrees. The paper
+        has no counterpart of this page."""
     )
     return page
