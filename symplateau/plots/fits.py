@@ -7,6 +7,7 @@ import numpy as np
 from symplateau import validation
 from symplateau.errors import InputError
 from symplateau.model import Data
+from symplateau.model.data import GaussianData
 from symplateau.plateau import Plateau
 from symplateau.plots import style
 from symplateau.validation import Array
@@ -16,11 +17,22 @@ _MOST_DOTS = 2000
 
 
 def teacher(plateau: Plateau, ax: Any = None) -> Any:
-    """The targets over one or two inputs: the teacher of Gaussian data, or else the samples."""
+    """The targets over one or two inputs: the teacher of Gaussian data, or else the samples.
+
+    Parameters
+    ----------
+    plateau : Plateau
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     data = _data(plateau)
     ax = _axes(data, ax)
-    if hasattr(data, "teacher"):
-        _draw(ax, data, data.teacher, color="black", label="teacher")
+    if isinstance(data, GaussianData):
+        _draw(ax, data, data.distribution.teacher, color="black", label="teacher")
     else:
         shown = slice(None, None, -(-len(data) // _MOST_DOTS))
         ax.scatter(*data.inputs[shown].T, data.targets[shown, 0], s=4, color=style.GREY, label="targets")
@@ -28,7 +40,18 @@ def teacher(plateau: Plateau, ax: Any = None) -> Any:
 
 
 def fit(plateau: Plateau, ax: Any = None) -> Any:
-    """The output at the minimizer, and so all along the line; for one input, with the targets."""
+    """The output at the minimizer, and so all along the line; for one input, with the targets.
+
+    Parameters
+    ----------
+    plateau : Plateau
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     data = _data(plateau)
     curve = data.inputs.shape[1] == 1
     ax = teacher(plateau, ax) if curve else _axes(data, ax)

@@ -4,10 +4,11 @@ import itertools
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from symplateau import validation
 from symplateau.dynamics.flows import flow
-from symplateau.errors import InputError
+from symplateau.errors import AssumptionError, InputError
 from symplateau.plateau import Plateau
 from symplateau.plots import style
 
@@ -15,8 +16,21 @@ _MOST_CURVES = 12  # the lowest eigenvalues
 
 
 def singular_line(plateau: Plateau, ax: Any = None, *, span: Any = (-1.0, 2.0)) -> Any:
-    """The eigenvalues of Ã_λ for λ in `span`. The line itself, their zero, is coloured by its verdict."""
-    validation.instance(plateau, Plateau, "plateau")
+    """The eigenvalues of Ã_λ for λ in `span`. The line itself, their zero, is coloured by its verdict.
+
+    Parameters
+    ----------
+    plateau : Plateau
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+    span : pair of float
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    if validation.instance(plateau, Plateau, "plateau").copies != 2 or plateau.measurement.penalized:
+        raise AssumptionError("A line of critical points needs two copies, and no penalty on them.")
     low, high = validation.vector(span, 2, "span")
     if low >= high:
         raise InputError("`span` must be the lowest λ and then the highest.")
@@ -45,16 +59,28 @@ def singular_line(plateau: Plateau, ax: Any = None, *, span: Any = (-1.0, 2.0)) 
 
 
 def escape(plateau: Plateau, theta: Any, ax: Any = None, *, separation: float = 0.1, time: Any = None) -> Any:
-    """The loss along the full flow from θ, with the predicted time at which |w1 - w2| = `separation`.
+    """The loss along the full flow from θ, and the predicted time until the copies are `separation` apart.
 
     The flow runs until `time`: by default twice the prediction, or 1,000 if there is no escape.
+
+    Parameters
+    ----------
+    plateau : Plateau
+    theta : array_like, (plateau.problem.size,)
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+    separation : float
+    time : float, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     predicted = validation.instance(plateau, Plateau, "plateau").escape_time(theta, separation)
     if time is None:
         time = 2 * predicted if 0 < predicted < np.inf else 1000.0
-    w1, w2 = plateau.coordinates.pair[:2]
     ax = style.axes(ax)
-    run = flow(plateau.problem, theta, time, 601, lambda _, x: np.linalg.norm(x[w1] - x[w2]) - separation)
+    run = flow(plateau.problem, theta, time, 601, lambda _, x: pdist(x[plateau.incoming]).max() - separation)
     level = plateau.narrow.loss(plateau.minimum.theta)
     ax.axhline(level, color=style.FAINT, linewidth=3, label="loss on the singular line")
     ax.plot(run.time, run.loss()[0], color=style.BLUE, label="gradient flow")
@@ -63,7 +89,8 @@ def escape(plateau: Plateau, theta: Any, ax: Any = None, *, separation: float = 
             predicted, color=style.ORANGE, linestyle="--", label=f"predicted escape, $t$ = {predicted:.4g}"
         )
     if (actual := run.event_time[0]) < np.inf:
-        label = rf"$|w_1 - w_2|$ = {separation:g} at $t$ = {actual:.4g}"
+        apart = "$|w_1 - w_2|$" if plateau.copies == 2 else r"$\max |w_i - w_j|$"
+        label = f"{apart} = {separation:g} at $t$ = {actual:.4g}"
         ax.plot(
             actual,
             plateau.problem.loss(run.event_states[0][0][0]),

@@ -30,7 +30,20 @@ class _Paths(NamedTuple):
 
 
 def coordinates(plateau: Plateau, run: Run, axes: Any = None, *, steps: int | None = None) -> Any:
-    """w, v, u and z on four axes, up to step `steps`. Vectors of two components are paths in their planes."""
+    """w, v, u and z on four axes, up to step `steps`. Vectors of two components are paths in their planes.
+
+    Parameters
+    ----------
+    plateau : Plateau
+    run : Run
+        From `simulate` or `flow`.
+    axes : array of four Axes, optional
+    steps : int, optional
+
+    Returns
+    -------
+    array of four Axes
+    """
     paths = _chart(plateau, run)
     clock, label = (run.steps, "step") if hasattr(run, "steps") else (run.time, "time $t$")
     shown = clock <= (np.inf if steps is None else validation.positive(steps, "steps"))
@@ -56,7 +69,20 @@ def coordinates(plateau: Plateau, run: Run, axes: Any = None, *, steps: int | No
 
 
 def slow_plane(plateau: Plateau, run: Run, ax: Any = None) -> Any:
-    """The runs on the (z, |u|²) plane, over the curves of the first integral (3.10)."""
+    """The runs on the (z, |u|²) plane, over the curves of the first integral (3.10).
+
+    Parameters
+    ----------
+    plateau : Plateau
+    run : Run
+        From `simulate` or `flow`.
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     paths, ax = _chart(plateau, run), style.axes(ax)
     z, squares = paths.z[..., 0], np.sum(paths.u**2, axis=-1)
     _draw(ax, z, squares, paths.fates, dots=True)
@@ -74,7 +100,20 @@ def slow_plane(plateau: Plateau, run: Run, ax: Any = None) -> Any:
 
 
 def phase_plane(plateau: Plateau, run: Run, ax: Any = None) -> Any:
-    """The runs on the (z, u) plane. A u of several components is taken along H's strongest direction."""
+    """The runs on the (z, u) plane. A u of several components is taken along H's strongest direction.
+
+    Parameters
+    ----------
+    plateau : Plateau
+    run : Run
+        From `simulate` or `flow`.
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
     paths = _chart(plateau, run)
     return _plane(plateau, paths.u, paths.z, style.axes(ax))
 
@@ -85,6 +124,19 @@ def drift_plane(
     """Trajectories of (5.2) on the (z, u) plane, from the slow coordinates of the parameters `starts`.
 
     `drift` is (C1, C2), by default `plateau.drift()` at the end that the starts are near.
+
+    Parameters
+    ----------
+    plateau : Plateau
+    starts : array_like, (starts, plateau.problem.size)
+    drift : pair, optional
+    ax : matplotlib.axes.Axes, optional
+        By default those of a new figure.
+    time : float
+
+    Returns
+    -------
+    matplotlib.axes.Axes
     """
     validation.instance(plateau, Plateau, "plateau").require_one_output("This plot")
     slow = np.atleast_2d(plateau.to_xi(starts))[:, -len(plateau.w) - 1 :]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import symplateau as spl
@@ -205,3 +206,12 @@ def test_the_flow_leaves_along_the_unstable_manifold(shares, changes):
 def test_a_minimum_has_no_unstable_manifold():
     with pytest.raises(spl.AssumptionError, match="no unstable direction"):
         examples.example1().unstable_manifold(0.5)
+
+
+def test_plots_of_three_copies():
+    plateau = prescribed((-3e-3, -2e-3), 3)
+    ax = spl.plots.escape(plateau, beside(plateau, [0.2, 0.3, 0.5]), Figure().subplots())
+    _, _, predicted, actual = ax.lines
+    assert_allclose(predicted.get_xdata()[0], actual.get_xdata()[0], rtol=1e-2)
+    with pytest.raises(spl.AssumptionError, match="two copies"):
+        spl.plots.singular_line(plateau)

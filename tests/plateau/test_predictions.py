@@ -142,8 +142,8 @@ def test_a_solver_that_gives_up_refutes_nothing_on_a_users_plateau(monkeypatch):
         raise spl.ConvergenceError("Too stiff.")
 
     monkeypatch.setattr(spl.Plateau, "escape_time", give_up)
-    assert statuses(examples.example1(), "Escape") == {"not applicable"}
-    assert statuses(None, "Escape") == {"fails"}
+    assert statuses(examples.example1(), "Escape:") == {"not applicable"}
+    assert statuses(None, "Escape:") == {"fails"}
 
 
 def test_a_sharp_activation_refutes_no_formula():
