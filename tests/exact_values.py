@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 from numpy.polynomial import Polynomial
-from scipy import optimize
+from scipy import integrate, linalg, optimize
 
 
 def gaussian_grid(dimension, deviation=1.0, step=0.04):
@@ -139,8 +139,113 @@ def examples():
         yield f"{label}, eigenvalues of H", np.linalg.eigvalsh(second["H"])
 
 
+def jacobian(function, point, step=1e-5):
+    return np.array(
+        [(function(point + h) - function(point - h)) / (2 * step) for h in step * np.eye(len(point))]
+    ).T
+
+
+def predictions():
+    """Example 1: the time until the units are 0.1 apart, and the drift of online learning."""
+    x, weights = gaussian_grid(1, deviation=2.0, step=0.01)
+    targets = 2 * np.tanh(x[:, 0]) - np.tanh(4 * x[:, 0])
+    (w,), v, (H,), P, (Q,), R = one_unit(tanh_jet, x, weights, targets, [0.5, 1.1]).values()
+
+    def descent(_, theta):
+        units = np.tanh(x * theta[:2])
+        residual = weights * (units @ theta[2:] - targets)
+        return -np.r_[residual @ (x * (1 - units**2)) * theta[2:], residual @ units]
+
+    def apart(_, theta):
+        return abs(theta[0] - theta[1]) - 0.1
+
+    apart.terminal = True
+    for lam, d in ((2, 1e-4), (1.3, 1e-4), (1.01, 1e-2)):
+        start = [w + (1 - lam) * d, w - lam * d, lam * v, (1 - lam) * v]
+        path = integrate.solve_ivp(descent, (0, 1e4), start, "LSODA", events=apart, rtol=1e-11, atol=1e-14)
+        yield f"Example 1, time to escape from λ = {lam}", path.t_events[0]
+
+    # The mean of (3.7) and (3.8) over the stationary fluctuations of (w, v), and the chart's Itô term.
+    x, (H, P, Q), rate = x[:, 0], (H[0], P[0], Q[0]), 0.05
+    value, slope = tanh_jet(w * x, 1)
+    noise = (v * value - targets) * np.array([v * slope * x, 2 * value])
+    second_moment = noise * weights @ noise.T
+    (aa, ab), _ = linalg.solve_continuous_lyapunov([[Q + H, P], [2 * P, 2 * R]], rate * second_moment)
+    C1 = (-P * aa - (R + H / 2) * ab + rate * second_moment[0, 1] / 2) / v
+    yield "Example 1, drift C1 and C2", [C1, (-(Q + H / 2) * aa - P * ab) / v]
+
+
+def saad_solla(state, K, eta):
+    """The rates of R and of Q's upper triangle in flow time, and the loss, by their printed integrals."""
+    R, upper, Q = state[: K * K].reshape(K, K), np.triu_indices(K), np.zeros((K, K))
+    Q[upper] = Q.T[upper] = state[K * K :]
+    C, signs = np.block([[Q, R], [R.T, np.eye(K)]]), np.repeat([-1, 1], K)
+    wide = 1 + np.diag(C)
+
+    def triple(i):  # Σ_u sign_u E[g'(i) j g(u)], for every j
+        terms = (C * wide[i] - np.outer(C[i], C[i])) / wide[i] / np.sqrt(wide[i] * wide - C[i] ** 2)
+        return 2 / np.pi * terms @ signs
+
+    def quadruple(i, k):  # Σ_uv sign_u sign_v E[g'(i) g'(k) g(u) g(v)]
+        pair = np.eye(2) + C[np.ix_([i, k], [i, k])]
+        rest = C - C[:, [i, k]] @ np.linalg.solve(pair, C[[i, k]])
+        angles = np.arcsin(rest / np.sqrt(np.outer(1 + np.diag(rest), 1 + np.diag(rest))))
+        return 4 / np.pi**2 / np.sqrt(np.linalg.det(pair)) * signs @ angles @ signs
+
+    pulls = np.array([triple(i) for i in range(K)])
+    dQ = [pulls[i, k] + pulls[k, i] + eta * quadruple(i, k) for i, k in zip(*upper, strict=True)]
+    return np.r_[pulls[:, K:].ravel(), dQ], signs @ np.arcsin(
+        C / np.sqrt(np.outer(wide, wide))
+    ) @ signs / np.pi
+
+
+def growth(state, K, eta):
+    return np.linalg.eigvals(jacobian(lambda point: saad_solla(point, K, eta)[0], state)).real.max()
+
+
+def relu_loss_and_gradient(weights):
+    """Of six ReLUs with these weights that learn six orthonormal ones."""
+    rows, signs = np.vstack([weights.reshape(6, 6), np.eye(6)]), np.repeat([1, -1], 6)
+    sizes = np.linalg.norm(rows, axis=1)
+    cosines = rows @ rows.T / np.outer(sizes, sizes)
+    np.fill_diagonal(cosines, 1)
+    angles = np.arccos(cosines)
+    products = np.outer(sizes, sizes) * (np.sin(angles) + (np.pi - angles) * cosines)
+    slopes = (np.sin(angles) @ (signs * sizes) / sizes)[:, None] * rows + (np.pi - angles) * signs @ rows
+    return signs @ products @ signs / (4 * np.pi), slopes[:6].ravel() / (2 * np.pi)
+
+
+def teachers():
+    spread = [0, 0, 0, 0, 1, 2, 1]
+    for eta in (0.5, 1.5):
+
+        def rates(y, eta=eta):
+            return saad_solla(y[spread], 2, eta)[0][[0, 4, 5]]
+
+        # Learning from two orthogonal units, with the symmetry kept exactly.
+        settled = integrate.solve_ivp(lambda _, y, rates=rates: rates(y), (0, 200), [0, 0.5, 0]).y[:, -1]
+        found = optimize.root(rates, settled, tol=1e-14)
+        state = found.x[spread]
+        yield (
+            f"Plateau at η = {eta}: R, Q11, Q12, loss, rate",
+            [*found.x, saad_solla(state, 2, eta)[1], growth(state, 2, eta)],
+        )
+    for K in (2, 3):
+        perfect = np.r_[np.eye(K).ravel(), np.eye(K)[np.triu_indices(K)]]
+        yield (
+            f"Critical rate of {K} units",
+            optimize.brentq(lambda eta, K=K, at=perfect: growth(at, K, eta), 0.1, 5),
+        )
+
+    start = np.eye(6)
+    start[0], start[1:, 0] = [-0.6, *[0.2] * 5], 0.3
+    weights = optimize.root(lambda w: relu_loss_and_gradient(w)[1], start.ravel(), tol=1e-14).x
+    least = np.linalg.eigvalsh(jacobian(lambda w: relu_loss_and_gradient(w)[1], weights))[0]
+    yield "Safran and Shamir's minimum: loss, least curvature", [relu_loss_and_gradient(weights)[0], least]
+
+
 def values():
-    return {name: np.ravel(value) for name, value in examples()}
+    return {name: np.ravel(value) for name, value in (*examples(), *predictions(), *teachers())}
 
 
 if __name__ == "__main__":

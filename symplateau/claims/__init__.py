@@ -38,7 +38,7 @@ def verify(
     """
     if plateau is not None:
         validation.instance(plateau, Plateau, "plateau")
-    claims = [c for c in _claims() if plateau is None or c.cases]
+    claims = [c for c in all_claims() if plateau is None or c.cases]
     if only is not None:
         text = validation.instance(only, str, "only").lower()
         claims = [c for c in claims if text in f"{c.topic} {c.name}".lower()]
@@ -48,19 +48,19 @@ def verify(
     with progress_bar(len(claims), "verify", progress, delay=0) as bar:
         for claim in claims:
             bar.set_postfix_str(claim.name[:40])
-            results.append(_run(claim, plateau))
+            results.append(run_claim(claim, plateau))
             bar.update()
     return Verification(tuple(results))
 
 
-def _claims() -> list[Claim]:
+def all_claims() -> list[Claim]:
     topics = sorted(module.name for module in pkgutil.iter_modules(__path__))
     for topic in topics:
         importlib.import_module(f"{__name__}.{topic}")
     return sorted(CLAIMS, key=lambda claim: [*_FIRST, *topics].index(claim.topic))
 
 
-def _run(claim: Claim, plateau: Plateau | None) -> Result:
+def run_claim(claim: Claim, plateau: Plateau | None) -> Result:
     cases: tuple[Callable[[], Any], ...] = claim.cases if plateau is None else (lambda: plateau,)
     try:
         evidence = max([claim.check(case()) for case in cases] or [claim.check()], key=_badness)
