@@ -32,7 +32,7 @@ MAX_ORDER = 200
 SPARE_ORDERS = 2  # the residual and the radius look this far past the order
 MAX_PAIRS = 10_000_000  # of monomials in one product: 240 MB of tables
 MAX_SECONDS = 300  # estimated
-BRIEF = 0.02  # estimated seconds; a shorter job needs no progress bar and no second estimate
+BRIEF = 0.1  # estimated seconds; a shorter job needs no progress bar and no second estimate
 ROUNDING_SHARE = 0.01  # of the tolerance, by which a disturbed run also disturbs its own results
 ADVICE = "Lower `order`, or use fewer parameters."
 
@@ -56,12 +56,13 @@ class Graph:
 
     def __init__(self, linear: LinearPart) -> None:
         self.linear, self.domain, self.slow = linear, linear.domain, linear.slow
+        self.is_coupled = linear.coupling.any()
         self.tangent: Array = np.eye(len(linear.center), dtype=linear.slope.dtype)
 
     def along(self, operator: Array, known: Array, height: Array, exponents: Array) -> tuple[Any, Array]:
         """The chosen variables' terms X of W_k, and R_k, given E_k and the terms H across the subspace."""
         rates = known[:, self.linear.center]
-        if self.linear.coupling.any():
+        if self.is_coupled:
             rates = rates + self.domain.matmul(height, self.linear.coupling.T)
         return None, rates
 
@@ -111,7 +112,7 @@ class Engine:
     def expand(self, order: int, style: Graph, given: Array | None = None) -> Expansion:
         """Solve to `order`. If W is `given`, keep it, and return its residual across the subspace as W."""
         linear, domain, dtype = self.linear, style.domain, style.tangent.dtype
-        center, others, size = linear.center, linear.others, len(linear.jacobian)
+        center, others, size = np.array(linear.center), np.array(linear.others, int), len(linear.jacobian)
         if domain is not linear.domain:
             linear = replace(linear, domain=domain)
         seconds = self.refuse_if_too_large(order, style)
@@ -119,8 +120,9 @@ class Engine:
         state, reduced = np.zeros((len(basis), size), dtype), np.zeros((len(basis), len(style.slow)), dtype)
         first, residual = basis.of_degree(1), np.zeros_like(state)
         state[first], reduced[first] = linear.embedded(style.tangent, domain).T, style.slow.T
-        field = self.field.nonlinear_terms(basis, dtype)
-        moved = others if type(style) is Graph else others + center[: linear.dimension]
+        field = self.field.nonlinear_terms(basis, domain, dtype)
+        plain = type(style) is Graph
+        moved = others if plain else np.concatenate([others, center[: linear.dimension]])
         transport = (MapTransport if self.discrete else FlowTransport)(basis, state, reduced, moved, domain)
         solver = Resonances(linear, self.discrete, self.field.tolerance, self.may_resonate)
         seed, tilted, sizes = self.field.seed, linear.slope.any(), _sizes(linear, style, basis)
@@ -130,19 +132,22 @@ class Engine:
             for degree in degrees if seconds < BRIEF else _with_bar(degrees):
                 part = basis.of_degree(degree)
                 known, exponents = field(state, degree), basis.exponents[part]
-                operator, carried = transport(degree)
-                known[:, moved] -= carried
+                known[:, moved] -= transport.carried(degree)
                 known = noise(known[None])[0] if noise else known
                 _require_finite(known, degree)
                 height = known[:, others]
                 if tilted:
                     height = height - domain.matmul(known[:, center], linear.slope.T)
+                idle = (
+                    plain and given is None and not np.count_nonzero(height)
+                )  # as at every other degree, by symmetry
+                operator: Any = None if idle else transport.operator(degree)
                 if given is not None:
                     terms = given[part] if part.start < len(given) else state[part]
                     right, height = height, terms[:, others] - domain.matmul(terms[:, center], linear.slope.T)
                     change = domain.matmul(operator, height) - domain.matmul(height, linear.fast.T)
                     residual[part, others] = change - right
-                elif height.any():
+                elif not idle and np.count_nonzero(height):
                     height = solver.solve(operator, height, sizes[part], exponents, known)
                     _require_finite(height, degree)
                 along, reduced[part] = style.along(operator, known, height, exponents)

@@ -105,28 +105,39 @@ def _to_degenerate_root(
         if abs(g[1]) ** 2 > 100 * abs(g[2]) * reach:
             return None  # by Kantorovich's test, the root is simple
         curve, g = _reduced_equation(field, n, image, direction, MAX_MULTIPLICITY + 1)
-        trials = [field.disturbed(seed)[0] for seed in range(TRIALS)]
+        with np.errstate(all="ignore"):
+            roots = {k: _root_of_derivative(g, k - 1) for k in range(MAX_MULTIPLICITY, 1, -1)}
+            # The point itself must lie where the root's leading term is still within the tolerance.
+            near = {
+                k: s
+                for k, s in roots.items()
+                if s is not None and abs(_shifted(g, s)[k] * s**k) <= 10 * reach
+            }
+        if not any(near.values()):
+            return None
+        g, trials = g[: max(near) + 2], [field.disturbed(seed)[0] for seed in range(TRIALS)]
         changes = [_reduced_equation(other, n, image, direction, len(g) - 1)[1] - g for other in trials]
     except ZeroDivisionError:
         return None
     rounding = min(field.tolerance / 100, 10 * EPS)
-    with np.errstate(all="ignore"):
-        for k in range(MAX_MULTIPLICITY, 1, -1):
-            s, there = 0, g
-            for _ in range(4):  # Newton's method on derivative k - 1
-                s = s - there[k - 1] / (k * there[k]) if there[k] else s
-                there = _shifted(g, s)
-            errors = np.max([abs(_shifted(c, s)) for c in changes], axis=0) + rounding * _shifted(
-                abs(g), abs(s)
-            )
-            multiple = (
-                all(abs(there[:k]) <= WITHIN_ERROR * errors[:k]) and abs(there[k]) > CERTAIN * errors[k]
-            )
-            if multiple and abs(there[k] * s**k) <= 10 * (abs(g[0]) + errors[0]):
-                if abs(g[k - 1]) <= errors[k - 1] / CERTAIN:
-                    return None
-                return np.array([s**j for j in range(len(curve))]) @ curve
+    for k, s in near.items():
+        there = abs(_shifted(g, s))
+        errors = np.max([abs(_shifted(c, s)) for c in changes], axis=0) + rounding * _shifted(abs(g), abs(s))
+        if all(there[:k] <= WITHIN_ERROR * errors[:k]) and there[k] > CERTAIN * errors[k]:
+            needed = abs(g[k - 1]) > errors[k - 1] / CERTAIN
+            return np.array([s**j for j in range(len(curve))]) @ curve if needed else None
     return None
+
+
+def _root_of_derivative(coefficients: Array, k: int) -> Any:
+    """Near 0, by a few steps of Newton's method; None where that divides by zero."""
+    s, there = 0, coefficients
+    for _ in range(4):
+        if not there[k + 1]:
+            return None
+        s = s - there[k] / ((k + 1) * there[k + 1])
+        there = _shifted(coefficients, s)
+    return s
 
 
 def _reduced_equation(
@@ -141,7 +152,7 @@ def _reduced_equation(
     curve: Array = np.zeros((order + 1, len(drift)), domain.dtype)
     g: Array = np.zeros(order + 1, domain.dtype)
     curve[1, :n], g[1], g[0] = inverse[:n, n], inverse[n, n], -inverse[n, :n] @ drift[:n]
-    terms = field.nonlinear_terms(monomials(1, order), domain.dtype)
+    terms = field.nonlinear_terms(monomials(1, order), domain, domain.dtype)
     with np.errstate(all="ignore"):
         for degree in range(2, order + 1):
             *curve[degree, :n], g[degree] = -inverse[:, :n] @ terms(curve, degree)[0, :n]

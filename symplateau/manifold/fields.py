@@ -35,8 +35,8 @@ class TapeField:
         noise = None if self.seed is None else make_noise(self.tolerance, self.seed)
         return Program(self.tape.steps, self.tape.outputs, self.domain, self.point, order, noise)
 
-    def nonlinear_terms(self, basis: Monomials, dtype: Any) -> NonlinearTerms:
-        return self.program(basis.order).nonlinear_terms(basis, dtype)
+    def nonlinear_terms(self, basis: Monomials, domain: Domain, dtype: Any) -> NonlinearTerms:
+        return self.program(basis.order).nonlinear_terms(basis, domain, dtype)
 
     def work(self, variables: int, order: int) -> float:
         """How many multiplications an expansion takes."""
@@ -78,7 +78,7 @@ class SeriesField:
     tolerance: float
     seed: int | None = None
 
-    def nonlinear_terms(self, basis: Monomials, dtype: Any) -> NonlinearTerms:
+    def nonlinear_terms(self, basis: Monomials, domain: Domain, dtype: Any) -> NonlinearTerms:
         noise = None if self.seed is None else make_noise(self.tolerance, self.seed)
 
         def terms(state: Array, degree: int) -> Array:

@@ -90,7 +90,7 @@ class LinearPart:
         if domain.dtype is float:
             weights = sizes[:, None] / self.units[self.others]
             return self._solve_balanced(operator * (sizes[:, None] / sizes), right * weights) / weights
-        if not operator.any():
+        if not np.count_nonzero(operator):
             return -domain.solve(self.fast, right.T).T
         # With p(B) = 0, p(M) H = p(M) H - H p(Bᵀ), which telescopes to terms in M H - H Bᵀ.
         partial = total = right

@@ -76,21 +76,19 @@ class NormalForm:
         self.eigenvalues = tuple(
             shown(style.domain.to_sympy(x), reduction) for x in style.slow.diagonal()[: len(coordinates)]
         )
-        lengths = [
-            sp.sqrt(style.domain.to_sympy(c.norm)) if style.domain.exact else 1 for c in style.coordinates
-        ]
-
-        @functools.cache
-        def factor(powers: Powers, column: int) -> sp.Expr:
-            own = lengths[column - solution.size] if column >= solution.size else 1
-            return sp.Mul(own, *(length**-k for length, k in zip(lengths, powers, strict=False)))
+        # Exact eigenvectors keep their squared lengths, since the root may lie outside the domain.
+        norms = [sp.S.One if c.norm == 1 else style.domain.to_sympy(c.norm) for c in style.coordinates]
 
         def rescale(value: sp.Expr, powers: Powers, column: int) -> sp.Expr:
-            return sp.Add(
-                *(part * factor(powers, column) for part in value.as_independent(sp.I, as_Add=True))
-            )
+            halves = dict.fromkeys(norms, 0)
+            for j, norm in enumerate(norms):
+                halves[norm] += (column == solution.size + j) - powers[j]
+            factor = sp.Mul(*(norm ** sp.Rational(k, 2) for norm, k in halves.items()))
+            if factor.is_Rational and value.is_number:
+                return factor * value
+            return sp.Add(*(part * factor for part in value.as_independent(sp.I, as_Add=True)))
 
-        self._terms = Terms(reduction, solution, rescale if any(length != 1 for length in lengths) else None)
+        self._terms = Terms(reduction, solution, rescale if set(norms) != {1} else None)
         self._writer = Polynomials([*coordinates, *(p - at[p] for p in self.parameters)])
 
     def _column(self, name: sp.Expr) -> int:

@@ -13,7 +13,8 @@ import sympy as sp
 
 from symplateau.manifold.smooth import not_smooth, taylor_coefficient
 from symplateau.series.monomials import Monomials
-from symplateau.series.series import Series, products_of_degree
+from symplateau.series.products import Products
+from symplateau.series.series import Series
 from symplateau.validation import Array
 
 GUARD_DIGITS = 40  # derivatives such as 1 - tanh² cancel
@@ -128,25 +129,26 @@ class Program:
         key = self._places[id(left)], self._places[id(right)]
         return self._products.setdefault(key, {self._size + len(self._products): 1})
 
-    def nonlinear_terms(self, basis: Monomials, dtype: Any) -> NonlinearTerms:
+    def nonlinear_terms(self, basis: Monomials, domain: Any, dtype: Any) -> NonlinearTerms:
         """A function of the variables' coefficients and a degree, to be called for degrees 2, 3, ... in turn.
 
         It returns the outputs' terms of that degree, less those that are linear in the variables' own.
         """
-        size, count, weights = self._size, len(self._products), self._domain.dtype
-        to_operands = _LinearMap(self._operands, weights)
+        size, count = self._size, len(self._products)
+        to_operands = _LinearMap(self._operands, dtype)
         to_outputs = _LinearMap(
-            [{c - size: w for c, w in o.items() if c >= size} for o in self._outputs], weights
+            [{c - size: w for c, w in o.items() if c >= size} for o in self._outputs], dtype
         )
-        pairs = np.array(list(self._products), int).reshape(-1, 2)
+        first, second = np.array(list(self._products), int).reshape(-1, 2).T
         operands = np.zeros((len(basis), len(self._operands)), dtype)
         products = np.zeros((basis.variables, count), dtype)
+        multiply = Products(operands, operands, basis, domain)
 
         def terms(state: Array, degree: int) -> Array:
             nonlocal products
             below = basis.of_degree(degree - 1)
             operands[below] = to_operands(np.concatenate([state[below], products], axis=1))
-            products = products_of_degree(operands, operands, (pairs[:, 0], pairs[:, 1]), basis, degree)
+            products = multiply(first, second, degree)
             return to_outputs(products)
 
         return terms
@@ -154,7 +156,7 @@ class Program:
     def __call__(self, state: Series) -> Series:
         basis, coefficients = state.basis, state.coefficients
         image = self._domain.matmul(coefficients, self.jacobian.T)
-        image[0], terms = self.value, self.nonlinear_terms(basis, coefficients.dtype)
+        image[0], terms = self.value, self.nonlinear_terms(basis, self._domain, coefficients.dtype)
         for degree in range(2, basis.order + 1):
             image[basis.of_degree(degree)] += terms(coefficients, degree)
         return state.like(image)
@@ -173,15 +175,25 @@ class _LinearMap:
     """Sparse combinations of the columns of an array, in any domain."""
 
     def __init__(self, combinations: list[Combination], dtype: Any) -> None:
-        self.count, self.filled = len(combinations), [i for i, part in enumerate(combinations) if part]
-        self.starts = np.cumsum([0, *(len(part) for part in combinations if part)])[:-1]
-        self.columns = np.array([column for part in combinations for column in part], int)
-        self.weights = np.array([weight for part in combinations for weight in part.values()], dtype)
+        self.combinations = combinations
+        if dtype != np.dtype(object):
+            self.filled = [i for i, part in enumerate(combinations) if part]
+            self.starts = np.cumsum([0, *(len(part) for part in combinations if part)])[:-1]
+            self.columns = np.array([column for part in combinations for column in part], int)
+            self.weights = np.array([weight for part in combinations for weight in part.values()])
 
     def __call__(self, rows: Array) -> Array:
-        result = np.zeros((len(rows), self.count), rows.dtype)
-        if self.filled:
-            result[:, self.filled] = np.add.reduceat(
-                rows[:, self.columns] * self.weights, self.starts, axis=1
-            )
+        result = np.zeros((len(rows), len(self.combinations)), rows.dtype)
+        if rows.dtype != object:
+            if self.filled:
+                result[:, self.filled] = np.add.reduceat(
+                    rows[:, self.columns] * self.weights, self.starts, axis=1
+                )
+            return result
+        used = [any(column) for column in rows.T.tolist()]
+        for i, part in enumerate(self.combinations):
+            if terms := [
+                rows[:, j] if weight == 1 else rows[:, j] * weight for j, weight in part.items() if used[j]
+            ]:
+                result[:, i] = sum(terms[1:], terms[0])
         return result

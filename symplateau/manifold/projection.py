@@ -5,13 +5,15 @@ is run back from there for the same time. A series for the fibres would have all
 center ones. States are measured from the equilibrium.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.integrate import solve_ivp
+from scipy.integrate import BDF, DOP853
 from scipy.linalg import solve_sylvester
+from scipy.sparse import bsr_matrix
 
 from symplateau.errors import AssumptionError, ConvergenceError
 from symplateau.manifold.modes import offset
@@ -20,8 +22,9 @@ from symplateau.validation import EPS, Array
 
 ACCURACY = 1e-12
 STIFF = 50  # the ratio of rates past which an implicit method is faster
-MAX_STAGES = 60  # each shrinks the distance from the manifold by a factor of about e
-GROUP = 128  # states that are integrated as one system
+STAGE = 2  # e-foldings of the distance from the manifold, between looks at it
+MAX_STAGES = 30
+GROUP = 16_384  # numbers that are integrated as one system; with more, its stages leave the cache
 MAX_EVALUATIONS = 300_000  # of the field, in one run
 
 Rates = Callable[[Array], Array]
@@ -33,7 +36,7 @@ def project(manifold: Numerics, states: Array) -> Array:
         return states[:, manifold.center]
     with np.errstate(all="ignore"):
         projector = _Projector(manifold)
-        size = 1 if projector.stiff else GROUP  # an implicit method would factor the whole group's matrix
+        size = max(GROUP // states.shape[1], 1)
         return np.concatenate([projector(states[i : i + size]) for i in range(0, len(states), size)])
 
 
@@ -47,7 +50,7 @@ class _Projector:
                 "The manifold does not attract: a hyperbolic direction is unstable, so a solution that "
                 "starts off it approaches no solution on it."
             )
-        self.stage = np.ceil(1 / gap) if self.discrete else 1 / gap
+        self.stage = np.ceil(STAGE / gap) if self.discrete else STAGE / gap
         self.stiff = bool(-eigenvalues.real.min() > STIFF * gap)
         # Rounding in the fastest rates moves the slowest direction by this share of the state.
         self.rounding = 100 * EPS * max(abs(eigenvalues).max(), self.discrete) / gap
@@ -60,7 +63,7 @@ class _Projector:
 
     def __call__(self, states: Array) -> Array:
         manifold, center, others = self.manifold, self.manifold.center, self.manifold.others
-        results, pending = np.empty((len(states), len(center))), np.arange(len(states))
+        pending, arrivals = np.arange(len(states)), []
         reach = abs(states)  # each variable is judged by its own size, so that units do not matter
         for stage in range(MAX_STAGES):
             x = states[:, center]
@@ -75,62 +78,73 @@ class _Projector:
             done = np.all(abs(height) <= slack, axis=1)
             if not np.all(length(error[done]) <= 0.1 * length(reach[done])):
                 break
-            if done.any():
-                feet = (x - height @ self.fibre.T)[done]
-                results[pending[done]] = self._run_back(feet, stage * self.stage, floor[done][:, center])
+            arrivals.append((pending[done], (x - height @ self.fibre.T)[done], floor[done][:, center]))
             if done.all():
-                return results
-            steps = np.sqrt(EPS) * (sizes[0] + abs(manifold.point)) if self.stiff else None
-            states = self._run(manifold.field, states[~done], self.stage, floor[~done], steps)
+                return self._run_back(arrivals)
+            steps = np.sqrt(EPS) * (sizes + abs(manifold.point))[~done] if self.stiff else None
+            states = self._run(manifold.field, states[~done], floor[~done], steps)
             pending, reach = pending[~done], reach[~done]
         raise _too_far()
 
-    def _run(
-        self, field: Rates, states: Array, time: float, floor: Array, steps: Array | None = None
-    ) -> Array:
-        """Follow a field. `steps` are for differences, if it is stiff; the solver's own drown in rounding."""
-        calls = itertools.count()
+    def _run(self, field: Rates, states: Array, floor: Array, steps: Array | None = None) -> Array:
+        """Follow a field for one stage. `steps` are for differences, if it is stiff.
+
+        The solver's own would drown in rounding, and would not know that the states are independent.
+        """
+        calls, size = itertools.count(), states.shape[1]
 
         def checked(_: Any, state: Array) -> Array:
             image = field(state.reshape(states.shape)).ravel()
-            if next(calls) > MAX_EVALUATIONS or not abs(image).max() < 1e100:
+            if next(calls) > MAX_EVALUATIONS or not image @ image < 1e200:
                 raise _too_far()
             return image
 
-        def jacobian(_: Any, state: Array, steps: Any = steps) -> Array:
-            return (field(state + np.diag(steps)) - field(state[None])).T / steps
+        def jacobian(_: Any, state: Array, steps: Any = steps) -> Any:
+            rows = state.reshape(states.shape)
+            moved = field((rows[:, None] + steps[:, None] * np.eye(size)).reshape(-1, size)).reshape(
+                -1, size, size
+            )
+            blocks = (moved - field(rows)[:, None]).swapaxes(1, 2) / steps[:, None]
+            return (
+                blocks[0]
+                if len(rows) == 1
+                else bsr_matrix((blocks, range(len(rows)), range(len(rows) + 1))).tocsc()
+            )
 
         state = states.ravel()
         if self.discrete:
-            for _ in range(int(time)):
+            for _ in range(int(self.stage)):
                 state = checked(None, state)
             return state.reshape(states.shape)
-        options = {"method": "DOP853"} if steps is None else {"method": "BDF", "jac": jacobian}
-        solution = solve_ivp(
-            checked, (0, time), state, t_eval=[time], rtol=ACCURACY, atol=floor.ravel(), **options
-        )
-        if not solution.success:
+        method = DOP853 if steps is None else functools.partial(BDF, jac=jacobian)
+        solver = method(checked, 0, state, self.stage, rtol=ACCURACY, atol=floor.ravel())
+        while solver.status == "running":
+            solver.step()
+        if solver.status == "failed":
             raise _too_far()
-        return solution.y[:, -1].reshape(states.shape)
+        return solver.y.reshape(states.shape)
 
-    def _run_back(self, x: Array, time: float, floor: Array) -> Array:
+    def _run_back(self, arrivals: list[tuple[Array, Array, Array]]) -> Array:
+        """Go back stage by stage, all together. Each state joins at the stage at which it arrived."""
+        indices, x, floor = arrivals.pop()
+        while arrivals:
+            x = self._run(functools.partial(self._backward, floor), x, floor)
+            indices, x, floor = map(np.concatenate, zip((indices, x, floor), arrivals.pop(), strict=True))
+        return x[np.argsort(indices)]
+
+    def _backward(self, floor: Array, target: Array) -> Array:
+        """The reduced flow's rate with time reversed, or the reduced map's preimage."""
         reduced = self.manifold.reduced
-        if not time:
-            return x
         if not self.discrete:
-            return self._run(lambda rows: -evaluate(reduced, rows), x, time, floor)
+            return -evaluate(reduced, target)
         inverse = np.linalg.inv(self.manifold.slow).T
-
-        def preimage(target: Array) -> Array:
-            rows = target @ inverse
-            for _ in range(200):
-                step = (target - evaluate(reduced, rows)) @ inverse
-                rows = rows + step
-                if np.all(abs(step) <= floor + ACCURACY * abs(rows)):
-                    return rows
-            raise _too_far()
-
-        return self._run(preimage, x, time, floor)
+        rows = target @ inverse
+        for _ in range(200):
+            step = (target - evaluate(reduced, rows)) @ inverse
+            rows = rows + step
+            if np.all(abs(step) <= floor + ACCURACY * abs(rows)):
+                return rows
+        raise _too_far()
 
 
 def _too_far() -> ConvergenceError:

@@ -98,7 +98,8 @@ class Solution:
         self.values = self._computed = np.hstack(
             [expansion.embedding.coefficients, expansion.reduced.coefficients]
         )
-        self.changes, self.unresolved = np.zeros_like(self.values.real), np.zeros(self.values.shape, bool)
+        self.changes: Array = np.zeros(self.values.shape, self.values.real.dtype)
+        self.unresolved = np.zeros(self.values.shape, bool)
         if self.domain.exact:
             return
         self._disturb(1)

@@ -1,10 +1,11 @@
 """Tables of coefficients as SymPy numbers, polynomials and text."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from symplateau.manifold.solution import Reduction, Solution
@@ -13,6 +14,7 @@ MAX_SHOWN = 400  # numbers in a printed summary
 
 Powers = tuple[int, ...]
 Column = dict[Powers, sp.Expr]
+_first = operator.itemgetter(0)
 _canonical = functools.cmp_to_key(sp.Basic.compare)
 
 
@@ -39,7 +41,7 @@ class Terms:
         self.first_unresolved = int(degrees.min()) if len(degrees) else None
 
     def _powers(self, table: Any, column: int) -> list[tuple[Powers, Any]]:
-        rows = np.flatnonzero(table[:, column].astype(bool) & self._rows)
+        (rows,) = (table[:, column].astype(bool) & self._rows).nonzero()
         exponents, divisor = self._solution.basis.exponents[rows], self._reduction.system.divisor
         if divisor and column >= self._solution.size:  # back to the user's time
             exponents[:, -len(divisor) :] -= divisor
@@ -51,9 +53,8 @@ class Terms:
             for powers, element in self._powers(self._solution.values, column):
                 value = self._solution.domain.to_sympy(element)
                 if value is not sp.S.Zero:
-                    terms[powers] = shown(
-                        self._rescale(value, powers, column) if self._rescale else value, self._reduction
-                    )
+                    value = self._rescale(value, powers, column) if self._rescale else value
+                    terms[powers] = shown(value, self._reduction)
             self._columns[column] = terms
         return self._columns[column]
 
@@ -101,7 +102,11 @@ def shown(value: sp.Expr, reduction: Reduction) -> sp.Expr:
 
 
 class Polynomials:
-    """Writes columns of terms in the given coordinates."""
+    """Writes columns of terms in the given coordinates.
+
+    Numbers times powers of symbols have nothing to simplify. They are put in SymPy's order directly, since
+    its constructors would take longer than solving for them did.
+    """
 
     def __init__(self, coordinates: Sequence[sp.Expr]) -> None:
         self.coordinates = coordinates
@@ -110,21 +115,30 @@ class Polynomials:
         self._order = sorted(range(len(coordinates)), key=lambda j: _canonical(coordinates[j]))
 
     def _power(self, j: int, k: int) -> sp.Expr:
-        if k not in self._powers[j]:
-            self._powers[j][k] = sp.Pow(self.coordinates[j], k, evaluate=not self._plain)
-        return self._powers[j][k]
+        x = self.coordinates[j]
+        self._powers[j][k] = power = _assembled(sp.Pow, x, sp.Integer(k)) if self._plain else x**k
+        return power
 
     def term(self, powers: Powers, coefficient: sp.Expr) -> sp.Expr:
+        symbols, raised = [], []
+        for j in self._order:
+            if k := powers[j]:
+                power = self._powers[j].get(k)
+                (symbols if k == 1 else raised).append(self._power(j, k) if power is None else power)
         if not (self._plain and coefficient.is_Number):
-            return sp.Mul(coefficient, *(self._power(j, k) for j, k in enumerate(powers) if k))
-        # SymPy's own order, which spares it sorting: the number, the symbols, and then their powers.
-        factors = [] if coefficient is sp.S.One else [coefficient]
-        factors += [self.coordinates[j] for j in self._order if powers[j] == 1]
-        factors += [self._power(j, powers[j]) for j in self._order if powers[j] not in (0, 1)]
-        return sp.Mul._from_args(factors, True)
+            return sp.Mul(coefficient, *symbols, *raised)
+        factors = [*symbols, *raised] if coefficient is sp.S.One else [coefficient, *symbols, *raised]
+        return _assembled(sp.Mul, *factors) if len(factors) > 1 else factors[0] if factors else coefficient
 
     def expression(self, column: Column, constant: sp.Expr = sp.S.Zero) -> sp.Expr:
-        return sp.Add(constant, *(self.term(powers, value) for powers, value in column.items()))
+        terms = [self.term(powers, value) for powers, value in column.items()]
+        numeric = self._plain and constant.is_Number and all(value.is_Number for value in column.values())
+        if not numeric or len(terms) < 2 or not all(map(any, column)):
+            return sp.Add(constant, *terms)
+        # SymPy's comparison is slow, so it only settles the ties that the leading numbers leave.
+        groups = itertools.groupby(sorted(zip(map(_rank, terms), terms, strict=True), key=_first), _first)
+        terms = [term for _, group in groups for term in sorted((term for _, term in group), key=_canonical)]
+        return _assembled(sp.Add, *([constant] if constant else []), *terms)
 
     def text(self, column: Column, constant: sp.Expr, printer: Callable[[sp.Expr], str]) -> str:
         """Lowest terms first."""
@@ -136,3 +150,21 @@ class Polynomials:
             terms.append(term)
         first, *rest = map(printer, terms or [sp.S.Zero])
         return first + "".join(f" - {term[1:].lstrip()}" if term[0] == "-" else f" + {term}" for term in rest)
+
+
+def _assembled(kind: type, *arguments: sp.Expr) -> sp.Expr:
+    expression = sp.Expr.__new__(kind, *arguments)
+    expression.is_commutative = True
+    return expression
+
+
+def _rank(term: sp.Expr) -> tuple[int, ...]:
+    """The start of SymPy's order: by class, by the number of factors, and then by the leading number."""
+    if not term.is_Mul:
+        return (0,)
+    first = term.args[0]
+    if first is sp.S.Half or first is sp.S.NegativeOne:
+        return len(term.args), 0
+    if first.is_Rational:
+        return len(term.args), 2 - first.is_Integer, first.p, first.q
+    return (len(term.args), 3, *first._mpf_) if first.is_Float else (len(term.args), 4)

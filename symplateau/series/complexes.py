@@ -63,8 +63,18 @@ def real_part(element: Any) -> Any:
 class Complexes(Domain):
     """An exact real domain with iω adjoined, for a positive `square` = ω²."""
 
-    def __init__(self, reals: Domain, square: Any) -> None:
-        self.reals, self.unit, self.cost = reals, Complex(0, 1, square), 6 * reals.cost
+    def __init__(self, reals: Any, square: Any) -> None:
+        self.reals, self.unit, self.cost = reals, Complex(0, 1, square), 4 * reals.cost
+        self.packs = reals.packs
+
+    def pack(self, values: list[Any]) -> Complex:
+        a = [x.a if type(x) is Complex else x for x in values]
+        b = [x.b if type(x) is Complex else 0 for x in values]
+        return Complex(self.reals.pack(a), self.reals.pack(b), self.unit.square)
+
+    def unpack(self, polynomial: Complex, length: int) -> list[Any]:
+        a, b = (self.reals.unpack(part, length) for part in (polynomial.a, polynomial.b))
+        return [Complex(x, y, polynomial.square) if y else x for x, y in zip(a, b, strict=True)]
 
     def convert(self, constant: sp.Expr) -> Any:
         return self.reals.convert(constant)

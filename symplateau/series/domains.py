@@ -30,6 +30,7 @@ class Domain(ABC):
     dtype: type = object
     exact = True
     cost = 1.0  # of one multiplication, in microseconds, roughly
+    packs = False  # whether it has `pack` and `unpack`, for lists as polynomials that multiply quickly
     target = "mpmath"  # what `codegen` prints for, where kernels are to run in this domain
 
     @abstractmethod

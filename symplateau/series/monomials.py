@@ -26,6 +26,7 @@ class Monomials:
             for factors in itertools.combinations_with_replacement(range(variables), degree)
         ]
         self._index = {factors: i for i, factors in enumerate(self.factors)}
+        self._parts = [slice(self.up_to(k - 1), self.up_to(k)) for k in range(order + 2)]
         # Each monomial is its parent times its last factor.
         self.parents = np.array([self._index[factors[:-1]] for factors in self.factors])
         self.last = np.array([0] + [factors[-1] for factors in self.factors[1:]])
@@ -38,7 +39,7 @@ class Monomials:
         return count_monomials(self.variables, degree) if degree >= 0 else 0
 
     def of_degree(self, degree: int) -> slice:
-        return slice(self.up_to(degree - 1), self.up_to(degree))
+        return self._parts[degree]
 
     @functools.cached_property
     def exponents(self) -> Array:
@@ -76,6 +77,12 @@ class Monomials:
         starts = [self.up_to(degree - 1) for degree in range(self.order + 1)]
         parts = np.split(kept, np.searchsorted(target[kept], starts[1:]))
         return [(left[p], right[p], target[p] - start) for p, start in zip(parts, starts, strict=True)]
+
+    @functools.cached_property
+    def places(self) -> list[list[int]]:
+        """For each degree, the power of t that each monomial becomes at (1, t, t^(order + 1), ...)."""
+        powers = self.exponents[:, 1:] @ (self.order + 1) ** np.arange(self.variables - 1)[::-1]
+        return [powers[self.of_degree(degree)].tolist() for degree in range(self.order + 1)]
 
     def values(self, points: Array) -> Array:
         """Every monomial at points of shape (count, variables), as (monomials, count)."""

@@ -12,7 +12,14 @@ from symplateau.validation import Array
 
 
 class Rationals(Domain):
-    cost = 0.25
+    """Fractions, in FLINT."""
+
+    cost, packs = 0.25, True
+    pack = flint.fmpq_poly
+
+    def unpack(self, polynomial: Any, length: int) -> list[Any]:
+        values = polynomial.coeffs()
+        return values + [0] * (length - len(values))
 
     def convert(self, constant: sp.Expr) -> Any:
         return flint.fmpq(constant.p, constant.q)
@@ -28,6 +35,8 @@ class Rationals(Domain):
         return 1 + (bits / 300) ** 1.4
 
     def matmul(self, left: Array, right: Array) -> Array:
+        if left.shape[1] == 1:
+            return left * right
         return _from_flint(_to_flint(left) * _to_flint(right))
 
     def solve(self, matrix: Array, right: Array) -> Array:

@@ -12,8 +12,6 @@ import numpy as np
 from symplateau.series.monomials import Monomials
 from symplateau.validation import Array
 
-BLOCK = 1 << 20  # products of coefficients that are held at once
-
 
 @dataclass(frozen=True, eq=False)
 class Series:
@@ -159,27 +157,3 @@ class Series:
         result = np.zeros_like(self.coefficients)
         result[: len(sources)] = (self.coefficients[sources].T * powers).T
         return self.like(result)
-
-
-def products_of_degree(
-    a: Array, b: Array, columns: tuple[Array, Array], basis: Monomials, degree: int
-) -> Array:
-    """The terms of one degree of many products: column `columns[0][i]` of `a` times `columns[1][i]` of `b`.
-
-    The columns hold coefficients of series. Constant terms are passed over, so only lower degrees are read,
-    and a series can be built from products of itself one degree at a time.
-    """
-    left, right, target = basis.pairs_by_degree[degree]
-    result = np.zeros((target[-1] + 1, len(columns[0])), a.dtype)
-    width, known = max(BLOCK // len(left), 1), basis.up_to(degree - 1)
-    for start in range(0, len(columns[0]), width):
-        block = slice(start, start + width)
-        first, second = a[:known, columns[0][block]], b[:known, columns[1][block]]
-        if a.dtype == object:  # each multiplication is dear, so those by zero are left out
-            pair, column = (first.astype(bool)[left] & second.astype(bool)[right]).nonzero()
-            terms = first[left[pair], column] * second[right[pair], column]
-            np.add.at(result[:, block], (target[pair], column), terms)
-        else:
-            starts = np.searchsorted(target, np.arange(len(result)))
-            result[:, block] = np.add.reduceat(first[left] * second[right], starts)
-    return result

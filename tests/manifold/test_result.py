@@ -11,6 +11,7 @@ from symplateau import (
     NonFiniteError,
     center_manifold,
 )
+from symplateau.manifold.terms import Polynomials
 
 x, y, z, mu, a = sp.symbols("x y z mu a")
 SIMPLE = [x * y, -y - x**2]
@@ -174,3 +175,29 @@ def test_numerical_methods_check_their_input():
         center_manifold([x * y, -y + a * x**2], [x, y]).lift([0.1])
     with pytest.raises(InputError, match="shape"):
         center_manifold(SIMPLE, [x, y]).lift([0.1, 0.2])
+
+
+@pytest.mark.parametrize("one", [1, 1.0])
+def test_expressions_are_what_sympy_would_build(one):
+    rng, choices = (
+        np.random.default_rng(0),
+        [1, -1, 2, -7, *(sp.Rational(p, q) for p, q in ((1, 2), (-1, 2), (5, 3), (5, 2)))],
+    )
+    for names in ([x], [y, x], [z, mu, x]):
+        for constant in (sp.S.Zero, sp.S(3) * one):
+            column = {
+                tuple(rng.integers(0, 4, len(names)).tolist()): sp.S(choices[rng.integers(8)]) * one
+                for _ in range(40)
+            }
+            column.pop((0,) * len(names), None)
+            expected = constant + sum(c * sp.prod(map(pow, names, k)) for k, c in column.items())
+            assert Polynomials(names).expression(column, constant) == expected
+
+
+@pytest.mark.parametrize("rate", [2, 10**5])
+def test_a_batch_is_projected_as_its_points_are(rate):
+    cm = center_manifold([y + x * z, -x + a, -z + x**2, -rate * a + x * z], [x, y, z, a])
+    states = np.random.default_rng(0).normal(size=(30, 4)) * np.logspace(-4, -1.5, 30)[:, None]
+    assert np.allclose(
+        cm.project(states)[[3, 29]], [cm.project(states[3]), cm.project(states[29])], rtol=1e-5, atol=1e-12
+    )
