@@ -53,9 +53,9 @@ def first_order(
 
 def forcing(term: sp.Expr, remedy: str) -> InputError:
     return InputError(
-        f"The field depends on time through {term}. Forcing and noise are not supported: an equilibrium "
-        f"needs an autonomous system. {remedy}, or add variables that generate it, such as an oscillator "
-        "for sin(t)."
+        f"The field depends on time through {term}. Forcing, noise and delays are not supported: an "
+        f"equilibrium needs an autonomous system. {remedy}. Or add variables that generate it, such as an "
+        "oscillator."
     )
 
 

@@ -115,14 +115,17 @@ def _to_degenerate_root(
             }
         if not any(near.values()):
             return None
-        g, trials = g[: max(near) + 2], [field.disturbed(seed)[0] for seed in range(TRIALS)]
-        changes = [_reduced_equation(other, n, image, direction, len(g) - 1)[1] - g for other in trials]
+        order, trials = max(near) + 1, [field.disturbed(seed)[0] for seed in range(TRIALS)]
+        changes = [
+            _reduced_equation(other, n, image, direction, order)[1] - g[: order + 1] for other in trials
+        ]
     except ZeroDivisionError:
         return None
     rounding = min(field.tolerance / 100, 10 * EPS)
     for k, s in near.items():
         there = abs(_shifted(g, s))
-        errors = np.max([abs(_shifted(c, s)) for c in changes], axis=0) + rounding * _shifted(abs(g), abs(s))
+        errors = np.max([abs(_shifted(c, s)) for c in changes], axis=0)
+        errors += rounding * _shifted(abs(g), abs(s))[: order + 1]
         if all(there[:k] <= WITHIN_ERROR * errors[:k]) and there[k] > CERTAIN * errors[k]:
             needed = abs(g[k - 1]) > errors[k - 1] / CERTAIN
             return np.array([s**j for j in range(len(curve))]) @ curve if needed else None

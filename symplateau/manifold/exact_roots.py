@@ -94,7 +94,7 @@ def real_roots(polynomial: Polynomial, conditions: Conditions) -> list[sp.Expr] 
         and not _is_sum_of_squares(discriminant, conditions)
     ):
         return None
-    root = sp.sqrt(sp.factor(discriminant / a**2)) if signs != ZERO else 0
+    root = conditions.sqrt(discriminant / a**2) if signs != ZERO else 0
     return [-b / (2 * a) + sign * root / 2 for sign in (-1, 1)]
 
 
@@ -131,12 +131,15 @@ def roots(polynomial: Polynomial, conditions: Conditions, discrete: bool) -> lis
 
 
 def routh_column(flow: Polynomial) -> list[sp.Expr]:
-    """Numbers that are all positive just if all roots lie to the left. It stops at a zero."""
+    """Numbers that are all positive just if all roots lie to the left. It stops at a zero.
+
+    One whose sign is evident is replaced by that sign, since it may have thousands of terms.
+    """
     domain = exact_domain(flow)
     monic = domain.array(flow) * domain.inverse(domain.convert(flow[0]))
     upper, lower, column = list(monic[::2]), list(monic[1::2]), []
     while lower:
-        column.append(domain.to_sympy(lower[0]))
+        column.append(sp.Integer(domain.evident_sign(lower[0])) or domain.to_sympy(lower[0]))
         if not domain.size(lower[0]):
             break
         ratio = upper[0] * domain.inverse(lower[0])

@@ -3,6 +3,7 @@
 Each test is an identity that SymPy confirms. A test that fails shows nothing.
 """
 
+import copy
 import itertools
 from collections.abc import Sequence
 
@@ -84,6 +85,16 @@ class Equations:
                 return {x: -factor.xreplace({x: 0}) / slope}
         return {}
 
+    def twice(self) -> "Equations":
+        """Those of a map's second iterate."""
+        image = {x: x + change for x, change in zip(self.variables, self.rates, strict=True)}
+        other = copy.copy(self)
+        other.rates = [value.xreplace(image) - x for x, value in image.items()]
+        return other
+
+    def is_linear(self) -> bool:
+        return not any(rate.diff(x).has(*self.variables) for rate in self.rates for x in self.variables)
+
     def is_gradient(self) -> bool:
         pairs = itertools.combinations(zip(self.variables, self.rates, strict=True), 2)
         return all(is_zero(f.diff(y) - g.diff(x)) for (x, f), (y, g) in pairs)
@@ -101,7 +112,7 @@ class Equations:
 
 
 def why_a_center(f: sp.Expr, g: sp.Expr, x: sp.Symbol, y: sp.Symbol) -> str | None:
-    """Why the orbits of x' = f, y' = g near 0 are closed, given that its linear part is a rotation."""
+    """Why the orbits of x' = f, y' = g near 0 are closed, given that they all turn about it."""
     origin = {x: sp.S.Zero, y: sp.S.Zero}
     if not all(is_zero(rate.xreplace(origin)) for rate in (f, g)):
         return None

@@ -57,15 +57,16 @@ class Eigenvalues:
             root = next(same, root)
             counts[root] = counts.get(root, 0) + 1
         square = next((root.square for root in counts if root.square != 0), sp.S.Zero)
+        sqrt = reduction.split.conditions.sqrt
         # Each frequency is a multiple of the first, whose own square root is never needed.
-        multiples = {root: _root(root.square / square) if root.square != 0 else sp.S.Zero for root in counts}
+        multiples = {root: sqrt(root.square / square) if root.square != 0 else sp.S.Zero for root in counts}
         constants = [square, *(root.real for root in counts), *multiples.values()]
         if not holds(self.domain, constants):
             self.engine = _converted(self.engine, constants)
         self.domain = reals = self.engine.linear.domain
         unit: Any = 0
         if square != 0:
-            self.domain = Complexes(reals, reals.convert(square))
+            self.domain = Complexes(reals, reals.convert(square), sqrt(square))
             unit = self.domain.unit
         return [
             Eigenvalue(
@@ -152,16 +153,6 @@ def chains(matrix: Array, eigenvalue: Eigenvalue, domain: Domain, errors: Any, t
                 chain = np.hstack([domain.matmul(nilpotent, chain[:, :1]), chain])
             found.append(chain)
     return [domain.matmul(space, chain) for chain in found]
-
-
-def _root(square: sp.Expr) -> sp.Expr:
-    if square.is_Rational:
-        return sp.sqrt(square)
-    return (
-        sp.sqrtdenest(sp.sqrt(sp.radsimp(square).expand()))
-        if square.is_number
-        else sp.sqrt(sp.factor(square))
-    )
 
 
 def _converted(engine: Any, constants: list[sp.Expr]) -> Engine:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -76,19 +76,8 @@ class NormalForm:
         self.eigenvalues = tuple(
             shown(style.domain.to_sympy(x), reduction) for x in style.slow.diagonal()[: len(coordinates)]
         )
-        # Exact eigenvectors keep their squared lengths, since the root may lie outside the domain.
-        norms = [sp.S.One if c.norm == 1 else style.domain.to_sympy(c.norm) for c in style.coordinates]
-
-        def rescale(value: sp.Expr, powers: Powers, column: int) -> sp.Expr:
-            halves = dict.fromkeys(norms, 0)
-            for j, norm in enumerate(norms):
-                halves[norm] += (column == solution.size + j) - powers[j]
-            factor = sp.Mul(*(norm ** sp.Rational(k, 2) for norm, k in halves.items()))
-            if factor.is_Rational and value.is_number:
-                return factor * value
-            return sp.Add(*(part * factor for part in value.as_independent(sp.I, as_Add=True)))
-
-        self._terms = Terms(reduction, solution, rescale if set(norms) != {1} else None)
+        convert = _with_unit_vectors(solution, reduction) if style.domain.exact else None
+        self._terms = Terms(reduction, solution, convert)
         self._writer = Polynomials([*coordinates, *(p - at[p] for p in self.parameters)])
 
     def _column(self, name: sp.Expr) -> int:
@@ -251,6 +240,36 @@ class NormalForm:
         lines += [f"  {s}{arrow} {text}" for s, text in self._rows(str)]
         lines += [f"Resonance: {resonance}." for resonance in self.resonances]
         return "\n".join(lines + self._terms.warnings())
+
+
+def _with_unit_vectors(solution: Any, reduction: Reduction) -> Callable[[Any, Powers, int], sp.Expr]:
+    """Converts coefficients.
+
+    Exact eigenvectors were not scaled, since their lengths may lie outside the domain.
+    """
+    domain, coordinates = solution.domain, solution.style.coordinates
+    norms = list({id(c.norm): c.norm for c in coordinates}.values())
+    owners = [[norm is c.norm for norm in norms].index(True) for c in coordinates]
+    inverses = [domain.inverse(norm) for norm in norms]
+    roots = functools.cache(lambda k: 1 / reduction.split.conditions.sqrt(domain.to_sympy(norms[k])))
+
+    def convert(element: Any, powers: Powers, column: int) -> sp.Expr:
+        counts, root = [0] * len(norms), sp.S.One  # how often to divide by each length
+        for j, owner in enumerate(owners):
+            counts[owner] += powers[j] - (column == solution.size + j)
+        for k, count in enumerate(counts):
+            element = math.prod(
+                [inverses[k]] * (count // 2), start=element * norms[k] if count < 0 else element
+            )
+            root = root * roots(k) if count % 2 else root
+        value = domain.to_sympy(element)
+        return (
+            value
+            if root is sp.S.One
+            else sp.Add(*(part * root for part in value.as_independent(sp.I, as_Add=True)))
+        )
+
+    return convert
 
 
 def parts(value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:

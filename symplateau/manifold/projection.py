@@ -72,6 +72,7 @@ class _Projector:
             least = np.min(reach, axis=1, keepdims=True, where=reach > 0, initial=np.inf)
             sizes = np.where(reach > 0, reach, np.where(least < np.inf, least, 1))
             floor = ACCURACY * sizes + self.rounding * (sizes + abs(manifold.point))
+            floor += self._noise(states)
             height, theirs = (states - base)[:, others], sizes[:, others]
             # Before the first stage, an error larger than the height does not make the height negligible.
             slack = 10 * floor[:, others] + 3 * bool(stage) * theirs * length(error / theirs)[:, None]
@@ -85,6 +86,18 @@ class _Projector:
             states = self._run(manifold.field, states[~done], floor[~done], steps)
             pending, reach = pending[~done], reach[~done]
         raise _too_far()
+
+    def _noise(self, states: Array) -> Array:
+        """What rounding in the field does to each variable in a stage.
+
+        It can exceed a small variable itself.
+        """
+        field, generator = self.manifold.field, np.random.default_rng(0)
+        nudges = (
+            4 * EPS * abs(states + self.manifold.point) * generator.standard_normal((2, 1, states.shape[1]))
+        )
+        rates = field(states)
+        return 10 * self.stage * np.max([abs(field(states + nudge) - rates) for nudge in nudges], axis=0)
 
     def _run(self, field: Rates, states: Array, floor: Array, steps: Array | None = None) -> Array:
         """Follow a field for one stage. `steps` are for differences, if it is stiff.

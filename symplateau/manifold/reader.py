@@ -79,11 +79,10 @@ class Reader:
 
     def signs(self, value: Any, error: Any = 0, unresolved: bool = False) -> Signs:
         if self.domain.exact:
-            return (
-                UNKNOWN
-                if self.domain.length(value) > MAX_LENGTH
-                else self.conditions.signs(self.to_sympy(value))
-            )
+            if self.domain.length(value) > MAX_LENGTH:
+                sign = value.field.evident_sign(value)
+                return frozenset({sign}) if sign else UNKNOWN
+            return self.conditions.signs(self.to_sympy(value))
         if abs(value) <= error:
             return UNKNOWN if unresolved else ZERO
         return UNKNOWN if abs(value) < CERTAIN * error else POSITIVE if value > 0 else NEGATIVE
@@ -173,6 +172,10 @@ class Reader:
                 if equations.has_equilibria(n)
                 else None
             )
+        if equations.is_linear():
+            return Case(Stability.NEUTRAL, "the system is linear")
+        if n == 1 and equations.twice().has_equilibria(1):
+            return Case(Stability.NEUTRAL, "every point of the manifold has period 2")
         if n != 2 or self.system.discrete:
             return None
         solution, symbols, over = self.reduction.as_graph, self.system.symbols, self.linear.center[:2]
@@ -192,6 +195,7 @@ class Reader:
         quadratic = all(rate.is_polynomial(x, y) and sp.total_degree(rate, x, y) <= 2 for rate in planar)
         if (
             not reason
+            and self.eigenvalues.found[0].is_pair
             and quadratic
             and self.domain.exact
             and all(self.signs(c.value) == ZERO for c in self.growth(BAUTIN_ORDER))

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from symplateau.manifold.leading import Table, is_definite, judge_homogeneous, tabulate, takes_negative_values
-from symplateau.manifold.reader import Reader, coefficient
+from symplateau.manifold.reader import Coefficient, Reader, coefficient
 from symplateau.manifold.solution import Solution
 from symplateau.manifold.verdict import Case, Stability
 from symplateau.series.complexes import conjugate, real_part
 from symplateau.series.monomials import monomials
 from symplateau.series.series import Series
-from symplateau.series.signs import NEGATIVE, POSITIVE, ZERO
+from symplateau.series.signs import NEGATIVE, POSITIVE, ZERO, Signs
 from symplateau.validation import Array
 
 Polynomial = tuple[Series, Array]  # with the errors of its coefficients
 
 
-def judge_several(reader: Reader) -> Case:
+def judge_several(reader: Reader) -> Case | Coefficient:
+    """The verdict, or the coefficient whose sign gives it."""
     if reader.is_at_rest:
         return _at_rest(reader)
     found = reader.eigenvalues.found
@@ -41,7 +42,9 @@ def judge_several(reader: Reader) -> Case:
             return _undetermined(f"the eigenvalues are in resonance at degree {resonant}")
         if lowest <= order:
             return _by_leading_terms(reader, solution, table, diagonal=True)
-    return _undetermined(f"the amplitudes are constant to order {reader.order}; a higher order may decide")
+    return reader.neutral() or _undetermined(
+        f"the amplitudes are constant to order {reader.order}; a higher order may decide"
+    )
 
 
 def _undetermined(reason: str) -> Case:
@@ -71,6 +74,10 @@ def _by_leading_terms(reader: Reader, solution: Solution, table: Table, diagonal
     if solution.unresolved[solution.basis.up_to(1) : solution.basis.up_to(degree), solution.size :].any():
         return _undetermined("the leading terms are lost in rounding")
     finding = judge_homogeneous(table, diagonal)
+    if finding is None and np.isnan(table.lowest().values).any():
+        return _undetermined(
+            f"it depends on the symbols in the terms of degree {degree}, so give them signs or values"
+        )
     if finding is None:
         return _undetermined(
             f"the terms of degree {degree} do not decide it in {reader.linear.dimension} dimensions"
@@ -158,25 +165,26 @@ def _amplitudes(solution: Solution) -> tuple[Polynomial, float]:
     return (Series(values, basis), errors), resonant
 
 
-def _nilpotent_pair(reader: Reader) -> Case:
+def _nilpotent_pair(reader: Reader) -> Case | Coefficient:
     """The normal form is Liénard's w'' = a w^k + b w^n w' + ..., whose energy has the rate b w^n w'²."""
-    solution, leading = reader.normal_form(reader.order), []
-    for shift in (0, 1):
-        terms = (
-            coefficient(solution, (solution.basis.of_degree(k).start + shift, solution.size + 1), "")
-            for k in range(2, reader.order + 1)
-        )
-        signs = (reader.signs(c.value, c.error, c.unresolved) for c in terms)
-        leading.append(next(((k - shift, s) for k, s in enumerate(signs, start=2) if s != ZERO), (0, ZERO)))
-    (k, force), (n, damping) = leading
-    if force == POSITIVE or (k % 2 == 0 and 0 not in force):
-        return _verdict(False, f"in the normal form w'' = a w^{k} + ..., the force pushes away on a side")
-    if force == NEGATIVE and n % 2 == 0 and damping in (POSITIVE, NEGATIVE):
-        sign = "negative" if damping == NEGATIVE else "positive"
-        return _verdict(
-            damping == NEGATIVE,
-            f"in the normal form w'' = a w^{k} + b w^{n} w' + ..., a is negative and b is {sign}",
-        )
-    return _undetermined(
-        "the leading terms of the normal form of the double zero eigenvalue do not decide it"
+    solution = reader.normal_form(reader.order)
+
+    def leading(shift: int) -> tuple[int, Coefficient | None, Signs]:
+        for degree in range(2, reader.order + 1):
+            term = f"w^{degree - shift}" + " w'" * shift
+            name = f"the coefficient of {term} in the normal form w'' = ..."
+            index = solution.basis.of_degree(degree).start + shift, solution.size + 1
+            c = coefficient(solution, index, name, is_odd=bool(degree % 2))
+            if (signs := reader.signs(c.value, c.error, c.unresolved)) != ZERO:
+                return degree, c, signs
+        return 0, None, ZERO
+
+    (k, force, pull), (n, damping, _) = leading(0), leading(1)
+    if force and (pull == POSITIVE or k % 2 == 0):
+        return force
+    if damping and pull == NEGATIVE and n % 2:
+        return damping
+    neutral = None if damping or pull != NEGATIVE else reader.neutral()
+    return neutral or _undetermined(
+        "the leading terms of the double zero eigenvalue's normal form do not decide it"
     )

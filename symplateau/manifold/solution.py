@@ -90,7 +90,7 @@ class Solution:
     def __init__(
         self, reduction: Reduction, engine: Engine, order: int, style: Callable[[Engine], Graph]
     ) -> None:
-        self._reduction, self._restyle, self._runs, self.order = reduction, style, 0, order
+        self._reduction, self._restyle, self._runs, self.order = reduction, style, list[Array](), order
         self.style = style(engine)
         self.domain, self.size = self.style.domain, len(engine.linear.jacobian)
         expansion = engine.expand(order, self.style)
@@ -102,10 +102,10 @@ class Solution:
         self.unresolved = np.zeros(self.values.shape, bool)
         if self.domain.exact:
             return
-        self._disturb(1)
+        self.changes = self._largest_change(1)
         sizes = abs(self.values)
         if np.any((sizes > self.changes) & (sizes < 1000 * CERTAIN * self.changes)):
-            self._disturb(RUNS - 1)  # one change may be small by chance
+            self.changes = self._largest_change(RUNS - 1)  # one change may be small by chance
         if (lost := (sizes <= CERTAIN * self.changes) & (self.changes > 0)).any() or self.style.oscillates:
             condition, degrees = reduction.condition, self.basis.exponents.sum(axis=1)
             allowed = -2 / 3 * float(np.log(float(engine.field.tolerance) or np.finfo(float).tiny))
@@ -114,19 +114,20 @@ class Solution:
             self.values = _without_rounding(self.values, floor)
             self.unresolved = lost & (sizes > floor) | lost & ~trusted[:, None]
 
-    def _disturb(self, runs: int) -> None:
-        for seed in range(self._runs, runs):
+    def _largest_change(self, runs: int) -> Array:
+        for seed in range(len(self._runs), runs):
             engine = self._reduction.disturbed(seed)
             other = engine.expand(self.order, self._restyle(engine))
-            values = np.hstack([other.embedding.coefficients, other.reduced.coefficients])
-            self.changes, self._runs = np.maximum(self.changes, abs(values - self._computed)), seed + 1
+            self._runs.append(
+                abs(np.hstack([other.embedding.coefficients, other.reduced.coefficients]) - self._computed)
+            )
+        return np.max(self._runs[:runs], axis=0)
 
     @functools.cached_property
+    @serialized
     def errors(self) -> Array:
         """An error bar for each of the `values`."""
-        if not self.domain.exact:
-            self._disturb(RUNS)
-        return 2 * self.changes
+        return self.changes if self.domain.exact else 2 * self._largest_change(RUNS)
 
     @property
     def embedding(self) -> Series:

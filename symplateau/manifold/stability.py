@@ -42,6 +42,15 @@ class Judge(Reader):
             return [Case(UNDETERMINED, "the center directions decide it, so call `center_manifold`")]
         if self.split.caveat:
             return [Case(UNDETERMINED, self.split.caveat)]
+        if self.system.divisor:
+            small = ", ".join(
+                str(p)
+                for p, k in zip(self.system.names[self.system.size :], self.system.divisor, strict=True)
+                if k
+            )
+            return [
+                Case(UNDETERMINED, f"for small positive {small} the manifold attracts, and `reduced` decides")
+            ]
         if self.is_at_rest and self.linear.dimension == 1:
             return self.by_first_nonzero(self.along_a_line(), "the reduced system has no nonlinear terms")
         if not self.is_at_rest:
@@ -56,7 +65,8 @@ class Judge(Reader):
                     "no Lyapunov coefficient is nonzero" if found[0].is_pair else "the normal form is linear"
                 )
                 return self.by_first_nonzero(self.growth(self.order), what)
-        return [judge_several(self)]
+        finding = judge_several(self)
+        return [finding] if isinstance(finding, Case) else self.by_first_nonzero([finding], "")
 
     def by_first_nonzero(self, coefficients: Iterable[Coefficient], otherwise: str) -> list[Case]:
         try:
@@ -71,11 +81,13 @@ class Judge(Reader):
         ]
 
     def _by_sign(self, c: Coefficient, signs: Signs) -> list[Case]:
-        if self.domain.length(c.value) > MAX_LENGTH:
-            return [Case(UNDETERMINED, f"{c.name.format('a long expression')} has an unknown sign")]
-        value = self.to_sympy(c.value)
-        number = shown(value * c.factor, self.reduction) if self.domain.exact else (value * c.factor).evalf(4)
-        what = c.name.format("a long expression" if is_long(number) else number)
+        value = None if self.domain.length(c.value) > MAX_LENGTH else self.to_sympy(c.value)
+        number: Any = "a long expression"
+        if value is not None and not is_long(value):
+            number = (
+                shown(value * c.factor, self.reduction) if self.domain.exact else (value * c.factor).evalf(4)
+            )
+        what = c.name.format(number)
         outcomes = {
             NEGATIVE: Case(STABLE, f"{what} is negative"),
             POSITIVE: Case(UNSTABLE, f"{what} is positive"),
@@ -84,6 +96,8 @@ class Judge(Reader):
             outcomes = {NEGATIVE | POSITIVE: Case(UNSTABLE, f"{what} is even in degree, so one side escapes")}
         if 0 not in signs and (decided := [case for wanted, case in outcomes.items() if signs <= wanted]):
             return decided
+        if value is None:
+            return [Case(UNDETERMINED, f"{what} has an unknown sign")]
         if value.is_number:
             return [Case(UNDETERMINED, f"{what} is too near its error to have a sign")]
         cases = [case.given(self.conditions.where(value, wanted)) for wanted, case in outcomes.items()]

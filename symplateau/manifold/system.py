@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from sympy.core.function import AppliedUndef
+from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from symplateau.errors import InputError, NonFiniteError
 from symplateau.manifold.equations import first_order
@@ -70,7 +70,11 @@ def read_system(
     if not isinstance(discrete, bool | np.bool_):
         raise InputError(f"`discrete` must be True or False, not {discrete!r}.")
     critical = dict(parameters) if isinstance(parameters, Mapping) else {}
-    listed, parameters = _names(variables, "variables"), _names(parameters, "parameters")
+    if isinstance(field, Mapping) and any(
+        isinstance(key, sp.Derivative) and key.expr not in field for key in field
+    ):
+        field = [sp.Eq(key, expression(value, "field"), evaluate=False) for key, value in field.items()]
+    listed, parameters = _names(variables, "variables", field), _names(parameters, "parameters")
     if not listed:
         raise InputError("`variables` is empty.")
     if shared := set(listed) & set(parameters):
@@ -175,8 +179,14 @@ def _entries(value: Any, name: str) -> list[Any]:
     return list(np.asarray(value).ravel() if hasattr(value, "__array__") else value)
 
 
-def _names(value: Any, name: str) -> tuple[sp.Expr, ...]:
+def _names(value: Any, name: str, field: Any = ()) -> tuple[sp.Expr, ...]:
     names = tuple(_entries(value, name)) if value is not None else ()
+    if any(isinstance(entry, UndefinedFunction) for entry in names):  # x stands for the x(t) of the equations
+        terms = {
+            f for e in _entries(field, "field") if isinstance(e, sp.Basic) for f in e.atoms(AppliedUndef)
+        }
+        applied = {f.func: f for f in terms if all(argument.is_Symbol for argument in f.args)}
+        names = tuple(applied.get(entry, entry) for entry in names)
     for entry in names:
         if not isinstance(entry, sp.Symbol | sp.Indexed | AppliedUndef | sp.Derivative):
             raise InputError(
@@ -225,9 +235,18 @@ def _point(
                 f"`at` depends on {symbols[i]} and also fixes it. Leave it out to follow the curve."
             )
         branch[i], values[symbols[i]] = symbols[i], sp.Dummy(symbols[i].name, **symbols[i].assumptions0)
-    point = tuple(value.xreplace(values) for value in branch)
+    point = tuple(_without_imaginary_unit(value.xreplace(values) if used else value) for value in branch)
     require_real(point, "at")
     return point, positions
+
+
+def _without_imaginary_unit(value: sp.Expr) -> sp.Expr:
+    """A real root that `solve` writes with I, as it must for a cubic with three of them, as a `CRootOf`."""
+    if not (value.has(sp.I) and value.is_number and value.is_algebraic):
+        return value
+    roots, number = sp.minimal_polynomial(value, polys=True).all_roots(radicals=False), value.evalf(30)
+    nearest = min(roots, key=lambda root: abs(root.evalf(30) - number))
+    return nearest if nearest.is_real else value
 
 
 def _without_divisors(

@@ -9,6 +9,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symplateau.errors import AssumptionError, InputError
+from symplateau.manifold.equations import forcing
 from symplateau.manifold.program import Call, Product, Program, Reciprocal, Step, Sum
 from symplateau.manifold.smooth import ARGUMENT, BRANCHED, is_zero_at, local_branch, not_smooth
 from symplateau.series.conditions import NO_CONDITIONS, Conditions
@@ -81,6 +82,11 @@ class Tape:
 
     def _translate(self, expression: sp.Expr) -> tuple[sp.Expr, int]:
         if not (expression.is_Add or expression.is_Mul or expression.is_Pow):
+            is_input = isinstance(expression, AppliedUndef) and not expression.free_symbols & self._symbols
+            if is_input or str(type(expression).__module__).startswith(
+                "sympy.stats"
+            ):  # which is slow to import
+                raise forcing(expression, "If it is a constant, write a symbol for it")
             if isinstance(expression, AppliedUndef):
                 raise InputError(
                     f"{expression} is an undefined function. Write its Taylor polynomial, with symbols for "

@@ -21,16 +21,16 @@ _canonical = functools.cmp_to_key(sp.Basic.compare)
 class Terms:
     """The columns of a solution, each converted when it is first read. It pickles as SymPy numbers.
 
-    `rescale` may change a coefficient, given its powers and its column.
+    `convert` takes the domain's place in converting a coefficient, given its powers and its column.
     """
 
     def __init__(
         self,
         reduction: Reduction,
         solution: Solution,
-        rescale: Callable[[sp.Expr, Powers, int], sp.Expr] | None = None,
+        convert: Callable[[Any, Powers, int], sp.Expr] | None = None,
     ) -> None:
-        self._reduction, self._solution, self._rescale = reduction, solution, rescale
+        self._reduction, self._solution, self._convert = reduction, solution, convert
         self._columns: dict[int, Column] = {}
         self._errors: dict[int, dict[Powers, float]] = {}
         self.count, linear = solution.values.shape[1], reduction.engine.linear
@@ -49,11 +49,10 @@ class Terms:
 
     def __getitem__(self, column: int) -> Column:
         if column not in self._columns:
-            terms = {}
+            terms, to_sympy = {}, self._solution.domain.to_sympy
             for powers, element in self._powers(self._solution.values, column):
-                value = self._solution.domain.to_sympy(element)
+                value = self._convert(element, powers, column) if self._convert else to_sympy(element)
                 if value is not sp.S.Zero:
-                    value = self._rescale(value, powers, column) if self._rescale else value
                     terms[powers] = shown(value, self._reduction)
             self._columns[column] = terms
         return self._columns[column]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -61,9 +60,10 @@ def real_part(element: Any) -> Any:
 
 
 class Complexes(Domain):
-    """An exact real domain with iω adjoined, for a positive `square` = ω²."""
+    """An exact real domain with iω adjoined, for a positive `square` = ω² whose root is `frequency`."""
 
-    def __init__(self, reals: Any, square: Any) -> None:
+    def __init__(self, reals: Any, square: Any, frequency: sp.Expr) -> None:
+        self.frequency = frequency
         self.reals, self.unit, self.cost = reals, Complex(0, 1, square), 4 * reals.cost
         self.packs = reals.packs
 
@@ -79,15 +79,12 @@ class Complexes(Domain):
     def convert(self, constant: sp.Expr) -> Any:
         return self.reals.convert(constant)
 
-    @functools.cached_property
-    def _unit(self) -> sp.Expr:
-        square = self.reals.to_sympy(self.unit.square)
-        return sp.I * sp.sqrt(sp.trigsimp(square) if square.has(sp.cos, sp.sin) else square)
-
     def to_sympy(self, element: Any) -> sp.Expr:
         if not isinstance(element, Complex):
             return self.reals.to_sympy(element)
-        return self.reals.to_sympy(element.a) + self.reals.to_sympy(element.b) * self._unit
+        imaginary = self.reals.to_sympy(element.b) * self.frequency
+        imaginary = imaginary.expand() if imaginary.is_number and imaginary.is_Mul else imaginary
+        return self.reals.to_sympy(element.a) + imaginary * sp.I
 
     def size(self, element: Any) -> Any:
         return max(map(self.reals.size, _parts(element)))

@@ -100,6 +100,25 @@ class Conditions:
         """Where base/fact has a pole the fact vanishes, and then says nothing of the base."""
         return frozenset() if 0 not in possible_signs(sp.cancel(base / fact).as_numer_denom()[1]) else UNKNOWN
 
+    def sqrt(self, square: sp.Expr) -> sp.Expr:
+        """The root of a positive expression, with its square factors taken out."""
+        if square.is_Rational or is_long(square):
+            return sp.sqrt(square)
+        square = sp.trigsimp(square) if square.has(sp.cos, sp.sin) else square
+        if square.is_number:
+            return sp.sqrtdenest(sp.sqrt(sp.radsimp(square).expand()))
+        outside, inside = sp.S.One, sp.S.One
+        for factor in sp.Mul.make_args(sp.factor(square)):
+            base, power = factor.args if factor.is_Pow and factor.exp.is_Integer else (factor, 1)
+            signs, half = self.signs(base) - ZERO, int(power / 2)
+            outside *= (
+                (base * min(signs) if len(signs) == 1 else abs(base) if half % 2 else base) ** half
+                if half
+                else 1
+            )
+            inside *= base ** (power - 2 * half)
+        return outside * sp.sqrt(inside)
+
     def reduce(self, condition: Any) -> Any:
         """A Boolean combination of relations, with each as short as can be found."""
         relations = condition.atoms(sp.core.relational.Relational)
@@ -110,6 +129,8 @@ class Conditions:
         possible = self.signs(expression)
         if possible <= wanted or not possible & wanted:
             return sp.true if possible <= wanted else sp.false
+        if possible - wanted == ZERO:
+            wanted = POSITIVE | NEGATIVE
         factors = self._factors(expression)
         wanted = product_signs(wanted, *(signs for _, signs in factors if len(signs) == 1))
         unknown = [(factor, signs) for factor, signs in factors if len(signs) > 1]

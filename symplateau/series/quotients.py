@@ -230,6 +230,18 @@ class Quotients(Domain):
     def length(self, element: Any) -> int:
         return len(element.top) + len(element.bottom) if isinstance(element, Quotient) else 1
 
+    def evident_sign(self, element: Any) -> int:
+        """1 or -1 if its terms are all of one sign and hold only positive constants, and otherwise 0."""
+        element, sign = self.element(element), 1
+        for part in (element.top, element.bottom):
+            signs = {value > 0 for value in part.coeffs()}
+            if len(signs) != 1 or not all(
+                x.is_positive for x, k in zip(self._values, part.degrees(), strict=False) if k
+            ):
+                return 0
+            sign *= 1 if True in signs else -1
+        return sign
+
     def characteristic_factors(self, matrix: Array) -> list[Array]:
         """Monic factors of the characteristic polynomial. An identity among atoms may split them further."""
         graph = range(len(matrix)), list(zip(*(axis.tolist() for axis in np.nonzero(matrix)), strict=True))

@@ -30,6 +30,9 @@ class Rationals(Domain):
     def inverse(self, element: Any) -> Any:
         return 1 / flint.fmpq(element)
 
+    def evident_sign(self, element: Any) -> int:
+        return int(element > 0) - int(element < 0)
+
     def weight(self, elements: Array) -> float:
         bits = max((flint.fmpq(x).height_bits() for x in elements.flat), default=0)
         return 1 + (bits / 300) ** 1.4

@@ -171,6 +171,7 @@ def test_the_slow_manifold_along_a_whole_curve():
     )
     assert found.graph == {c: s / (s + K) + eps * K * lam * s / (s + K) ** 4}
     assert found.reduced == {s: -lam * s / (s + K)}
+    assert found.stability == "undetermined"  # the equilibria of the fast system are not the user's
     about = invariant_manifold(field, [s, c], "slow", 2, at={s: u, c: u / (u + K)}, parameters=[eps])
     assert about.coefficients(c)[0, 1] == K * lam * u / (u + K) ** 4
 
@@ -192,6 +193,9 @@ def test_equations_as_people_write_them():
     found = center_manifold([w[1], -w[0] - w[0] * w[2], -w[2] + 5 * w[0] ** 2], [w[0], w[1], w[2]], order=3)
     assert found.graph[w[2]] == expected.graph[z].xreplace({x: w[0], y: w[1]})
     assert 0 < found.radius() < 1
+    assert center_manifold({p.diff(t): p * q, q.diff(t): -q - p**2}, [p.func, q.func], 3).reduced == {
+        p: -(p**3)
+    }
     step = sp.Function("p")
     delayed = center_manifold(sp.Eq(step(t + 1), 2 * step(t) * (1 - step(t - 1))), [step(t)], 3, at=[R(1, 2)])
     plain = center_manifold([2 * x * (1 - y), x], [x, y], 3, at=[R(1, 2)] * 2, discrete=True)
@@ -274,6 +278,12 @@ def test_an_equilibrium_in_nested_radicals():
     found = center_manifold(field, [x, y, z], 3, at=[root, 0, 0])
     expected = center_manifold(field, [x, y, z], 3, at=[sp.CRootOf(x**3 + x - 1, 0), 0, 0])
     assert float(found.lyapunov_coefficient) == pytest.approx(float(expected.lyapunov_coefficient), rel=1e-13)
+
+
+def test_an_equilibrium_that_solve_writes_with_i():
+    root = sp.solve(x**3 - 3 * x + 1)[0]
+    found = center_manifold([(x**3 - 3 * x + 1) ** 2 + y, -y], [x, y], 2, at=[root, 0])
+    assert float(found.coefficients(x)[2,]) == pytest.approx(abs(complex(3 * root**2 - 3)) ** 2)
 
 
 def test_a_long_result_prints_briefly():
