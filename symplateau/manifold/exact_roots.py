@@ -16,7 +16,7 @@ from symplateau.errors import AssumptionError
 from symplateau.manifold.modes import undecided
 from symplateau.series.conditions import Conditions
 from symplateau.series.quotients import exact_domain
-from symplateau.series.signs import NEGATIVE, POSITIVE, ZERO, at_generic_point, is_zero
+from symplateau.series.signs import NEGATIVE, POSITIVE, ZERO, at_generic_point, is_long, is_zero
 
 LAMBDA = sp.Symbol("λ")
 Polynomial = list[sp.Expr]
@@ -147,8 +147,15 @@ def routh_column(flow: Polynomial) -> list[sp.Expr]:
     return column
 
 
+def is_unwieldy(flow: Polynomial) -> bool:
+    """Whether Routh's column would have too many terms to be of use: they grow as a power of the degree."""
+    return len(flow) > 5 and not all(c.is_number for c in flow) and is_long(sp.Tuple(*flow))
+
+
 def is_stable(flow: Polynomial, conditions: Conditions) -> Any:
     """The condition under which all roots lie to the left."""
+    if is_unwieldy(flow):
+        return sp.Symbol(f"a long factor of degree {len(flow) - 1} is stable")
     if any(1 not in conditions.signs(c / flow[0]) for c in flow[1:]):
         return sp.false
     return sp.And(*(conditions.where(entry, POSITIVE) for entry in routh_column(flow)))

@@ -166,6 +166,9 @@ class ExactSplit:
         for flow, stable in self._stable:
             if stable == sp.true or all(c.is_number for c in flow):
                 continue
+            if exact_roots.is_unwieldy(flow):
+                found.append(sp.Symbol(f"a long factor of degree {len(flow) - 1} has no root on the axis"))
+                continue
             nonzero = [flow[0] * flow[-1]]
             saddle = len(flow) == 3 and self.conditions.signs(nonzero[0]) == NEGATIVE
             if len(flow) > 2 and not saddle and not exact_roots.is_even(flow):

@@ -11,6 +11,7 @@ from sympy.functions.elementary.trigonometric import TrigonometricFunction
 
 from symplateau.codegen.kernel import compile_expressions
 from symplateau.errors import InputError
+from symplateau.manifold.arguments import read_system
 from symplateau.manifold.engine import MAX_ORDER, Chart, Graph
 from symplateau.manifold.equations import forcing
 from symplateau.manifold.linear import column_echelon
@@ -19,7 +20,7 @@ from symplateau.manifold.result import CenterManifold, InvariantManifold, manifo
 from symplateau.manifold.smooth import ARGUMENT
 from symplateau.manifold.solution import Reduction, plain_graph, serialized
 from symplateau.manifold.subspace import exact_engine, float_engine, not_a_graph
-from symplateau.manifold.system import System, read_system, require_real
+from symplateau.manifold.system import System, require_real
 from symplateau.manifold.tape import Tape
 from symplateau.series.domains import FLOATS, Floats, Multiprecision
 from symplateau.validation import Array, integer, positive, within_limit
@@ -102,7 +103,7 @@ def invariant_manifold(
         digits = integer(digits, "digits", most=MAX_DIGITS)
     if tolerance is not None and positive(tolerance, "tolerance") > 1e-3:
         raise InputError(f"`tolerance` must be at most 0.001, not {tolerance}.")
-    return manifold(functools.partial(_reduction, system, modes, order, digits, tolerance))
+    return manifold(functools.partial(reduction_of, system, modes, order, digits, tolerance))
 
 
 def center_manifold(
@@ -145,9 +146,10 @@ def center_manifold(
     return found
 
 
-def _reduction(
+def reduction_of(
     system: System, modes: Any, order: int, digits: int | None, tolerance: float | None
 ) -> Reduction:
+    """The system with its spectrum split, in the arithmetic that its numbers call for."""
     tape = Tape(system.outputs, system.symbols, system.point, system.conditions)
     literals = {*system.point, *tape.literals()}
     require_real(literals, "field")
@@ -174,7 +176,7 @@ def _reduction(
         engine, split = exact_engine(system, tape, modes, order, not sure)
 
     def restricted(values: dict[Any, Any]) -> Reduction:
-        return _reduction(system.replaced(values), modes, order, None, None)
+        return reduction_of(system.replaced(values), modes, order, None, None)
 
     style = functools.partial(_chart, system) if system.chart else plain_graph
     return Reduction(system, engine, split, order, _true_field(system), style, as_floats, restricted)

@@ -63,6 +63,8 @@ def in_words(condition: Any, nested: bool = False) -> str:
         joint = " and " if isinstance(condition, sp.And) else " or "
         text = joint.join(in_words(part, True) for part in sp.ordered(condition.args))
         return f"({text})" if nested else text
+    if isinstance(condition, sp.Not):
+        return f"not ({condition.args[0]})"
     if is_long(condition):
         return "a long condition holds"
     if isinstance(condition, sp.Eq | sp.Ne):

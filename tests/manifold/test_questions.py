@@ -269,6 +269,9 @@ def test_results_pickle(options):
     found = invariant_manifold(field, [x, y, z], lambda value: sp.re(value) == 0, 3, **options)
     copy, form = pickle.loads(pickle.dumps(found)), pickle.loads(pickle.dumps(found.normal_form()))
     assert (copy.graph, repr(copy), copy.residual) == (found.graph, repr(found), found.residual)
+    assert pickle.loads(
+        pickle.dumps(center_manifold([2 * y + mu * x, -x], [x, y], 2, None, [mu]).normal_form())
+    ).polar
     assert (form.polar, form.transformation) == (copy.normal_form().polar, copy.normal_form().transformation)
 
 
