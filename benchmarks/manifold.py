@@ -10,6 +10,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import sympy as sp
+from scipy.integrate import solve_ivp
 from sympy.core.cache import clear_cache
 from sympy.polys.matrices import DomainMatrix
 from timing import duration, header, measure, once, row
@@ -115,6 +116,25 @@ def perceptron(inputs=5, samples=1000, order=4):
     return lambda: plateau.center_manifold(order)
 
 
+def projection(points=1000):
+    """The time a point of a batch, beside one SciPy run forward and one back for each point."""
+    field = [y + x * z, -x + y * z, -z + x**2]
+    cm = spl.center_manifold(field, [x, y, z], order=7)
+    states = cm.lift(np.random.default_rng(0).normal(size=(points, 2)) / 50) + 1e-3
+    rates, reduced = sp.lambdify([x, y, z], field), sp.lambdify([x, y], list(cm.reduced.values()))
+    options = {"method": "DOP853", "rtol": 1e-12, "atol": 1e-14}
+
+    def script(state, time=20):
+        end = solve_ivp(lambda _, s: rates(*s), (0, time), state, **options).y[:2, -1]
+        return cm.lift(solve_ivp(lambda _, s: reduced(*s), (time, 0), end, **options).y[:, -1])
+
+    first, later, found = measure(lambda: cm.project(states))
+    seconds, expected = once(lambda: [script(state) for state in states[:10]])
+    assert np.allclose(found[:10], expected, atol=1e-8)
+    ratio = seconds / 10 / (later / points)
+    return duration(first / points), duration(later / points), duration(seconds / 10), f"{ratio:.0f}x"
+
+
 def large(build):
     """Run in a process of its own, for the peak memory."""
     call = build()
@@ -144,6 +164,9 @@ def main():
             assert all((graph[k] - expected[k]).subs(point) == 0 for k in expected), name
             cells += [duration(seconds), f"{seconds / later:.0f}x"]
         row(name, order, duration(first), duration(later), *cells)
+
+    header("Projection, a point", "First call", "Later calls", "SciPy script", "Ratio")
+    row("A batch of 1,000", *projection())
 
     header("Floats", "First call", "Later calls", "Peak memory of the process")
     for name, build in (

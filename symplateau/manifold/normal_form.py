@@ -12,11 +12,10 @@ import sympy as sp
 from symplateau.errors import InputError
 from symplateau.manifold.jordan import Eigenvalues
 from symplateau.manifold.normal_style import NormalStyle
+from symplateau.manifold.polar import parts, polar_map
 from symplateau.manifold.resonance import describe
 from symplateau.manifold.solution import Reduction, Solution
 from symplateau.manifold.terms import Column, Polynomials, Powers, Terms, shown
-from symplateau.series.monomials import monomials
-from symplateau.series.series import Series
 
 
 class NormalForm:
@@ -172,7 +171,7 @@ class NormalForm:
                     (np.array(p) @ self._groups != self._groups[j]).any() or not p[j] for p, _, _ in terms
                 ):
                     return None
-                result[bases[j]], turn = self._polar_map(j, terms, bases)
+                result[bases[j]], turn = polar_map(self.eigenvalues[j], self.order, j, terms, bases)
                 result[angles[j]] = angles[j] + turn
                 continue
             radial = angular = sp.S.Zero
@@ -185,35 +184,6 @@ class NormalForm:
                 angular += (imaginary * sp.cos(phase) + real * sp.sin(phase)) * size / bases[j]
             result |= {bases[j]: radial, angles[j]: angular} if self._turns[j] else {s: radial}
         return result
-
-    def _polar_map(self, j: int, terms: list[Any], bases: list[sp.Expr]) -> tuple[sp.Expr, sp.Expr]:
-        """For s → λ s g: the series of |λ| ρ exp(Re log g), and of arg λ + Im log g."""
-        basis, (a, b) = monomials(len(bases), self.order - 1), parts(self.eigenvalues[j])
-        square = sp.simplify(a**2 + b**2)
-        rows = {tuple(powers): i for i, powers in enumerate(basis.exponents.tolist())}
-        gain = np.full(len(basis), sp.S.Zero)
-        for powers, real, imaginary in terms[1:]:
-            gain[rows[tuple(k - (i == j) for i, k in enumerate(powers))]] = (
-                (real + sp.I * imaginary) * (a - sp.I * b) / square
-            )
-        logarithm = Series(gain, basis).compose(
-            [0, *(sp.Rational((-1) ** (k + 1), k) for k in range(1, self.order))]
-        )[0]
-        growth, turn = (
-            np.array(part)
-            for part in zip(*(parts(sp.expand(c)) for c in logarithm.coefficients), strict=True)
-        )
-        factor = Series(growth, basis).compose(
-            [sp.Rational(1, math.factorial(k)) for k in range(self.order)]
-        )[0]
-
-        def polynomial(coefficients: Iterable[Any], scale: sp.Expr) -> sp.Expr:
-            sizes = (scale * sp.Mul(*map(sp.Pow, bases, powers)) for powers in rows)
-            return sp.Add(*(sp.expand(c) * size for c, size in zip(coefficients, sizes, strict=True)))
-
-        return polynomial(factor.coefficients, sp.sqrt(square) * bases[j]), sp.atan2(b, a) + polynomial(
-            turn, sp.S.One
-        )
 
     def _rows(self, printer: Any) -> list[tuple[str, str]]:
         return [
@@ -270,12 +240,6 @@ def _with_unit_vectors(solution: Any, reduction: Reduction) -> Callable[[Any, Po
         )
 
     return convert
-
-
-def parts(value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-    """The real and the imaginary part of a coefficient. Unlike `sp.re`, it takes every symbol to be real."""
-    real, imaginary = value.as_independent(sp.I, as_Add=True)
-    return real, sp.Add(*(term / sp.I for term in sp.Add.make_args(imaginary)))
 
 
 def _free(letters: Iterable[str], taken: set[str]) -> str:

@@ -5,26 +5,24 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
-from symplateau.codegen.kernel import compile_expressions
-from symplateau.errors import AssumptionError, InputError
+from symplateau.errors import InputError
 from symplateau.manifold.display import Display
 from symplateau.manifold.divergence import appears_to_diverge
 from symplateau.manifold.engine import MAX_ORDER, SPARE_ORDERS
 from symplateau.manifold.normal_form import NormalForm
-from symplateau.manifold.numerics import Numerics
+from symplateau.manifold.numerical_methods import NumericalMethods
 from symplateau.manifold.solution import Reduction, serialized
 from symplateau.manifold.stability import Judge
 from symplateau.manifold.terms import Column, Polynomials, Powers, Terms, shown
 from symplateau.manifold.verdict import Case, Stability, summary
-from symplateau.validation import Array, integer, positive, vectors
+from symplateau.validation import integer
 
 Equations = dict[sp.Expr, sp.Expr]
 
 
-class InvariantManifold(Display):
+class InvariantManifold(Display, NumericalMethods):
     """An invariant manifold to total degree `order`. `invariant_manifold` makes one.
 
     Numerical methods take batches: coordinates end in an axis of `over` then `parameters`, and states in one
@@ -229,115 +227,6 @@ class InvariantManifold(Display):
             part = solution.embedding.coefficients[solution.basis.of_degree(degree)]
             sizes.append(max(map(solution.domain.log_magnitude, part[part.astype(bool)]), default=-math.inf))
         return appears_to_diverge(sizes)
-
-    def _require_a_point(self, what: str) -> None:
-        if self._follows_a_curve:
-            raise AssumptionError(
-                f"{what} needs one equilibrium, but `at` follows a curve. Give the position a value."
-            )
-
-    @functools.cached_property
-    def _numerics(self) -> Numerics:
-        return Numerics(self._reduction, self._reduction.solution)
-
-    @functools.cached_property
-    def _kernel(self) -> Callable[..., Any]:
-        """Along a curve, the state and the rates as written. Otherwise the origins of the coordinates."""
-        inputs = {x: sp.Dummy() for x in self._origins}
-        outputs = list(self._origins.values())
-        if self._follows_a_curve:
-            outputs = [self.graph.get(x, x) for x in self.at]
-            outputs += [*self.reduced.values(), *(p * int(self.discrete) for p in self.parameters)]
-        outputs = [e.xreplace(inputs) for e in outputs]
-        if free := sp.Tuple(*outputs).free_symbols - set(inputs.values()):
-            raise InputError(f"Numerical results need numbers, but {min(free, key=str)} has no value.")
-        if all(e.is_number for e in outputs):
-            values = tuple(map(float, outputs))
-            return lambda *_: values
-        return compile_expressions(list(inputs.values()), outputs)
-
-    def _evaluate(self, coordinates: Any, rates: bool) -> Array:
-        points = vectors(coordinates, len(self._origins), "coordinates")
-        rows = points.reshape(-1, points.shape[-1])
-        found = np.stack(self._kernel(*rows.T), axis=-1)
-        if self._follows_a_curve:
-            values = found[:, len(self.at) :] if rates else found[:, : len(self.at)]
-        elif rates:
-            values = self._numerics.reduced_field(rows - found) + found * self.discrete
-            if self._divisor:
-                values /= (rows[:, len(self.over) :] ** self._divisor).prod(axis=1, keepdims=True)
-        else:
-            values = self._numerics.point + self._numerics.lift(rows - found)
-        return values.reshape(*points.shape[:-1], -1)
-
-    def lift(self, coordinates: Any) -> Array:
-        """The states on the manifold over these coordinates.
-
-        Parameters
-        ----------
-        coordinates : array, shape (..., len(over) + len(parameters))
-
-        Returns
-        -------
-        array, shape (..., len(variables) + len(parameters))
-        """
-        return self._evaluate(coordinates, rates=False)
-
-    def reduced_field(self, coordinates: Any) -> Array:
-        """`reduced` at these coordinates.
-
-        Parameters
-        ----------
-        coordinates : array, shape (..., len(over) + len(parameters))
-
-        Returns
-        -------
-        array
-            In the same shape: parameters are included, and do not move.
-        """
-        return self._evaluate(coordinates, rates=True)
-
-    def radius(self, tolerance: float = 1e-6, seed: int = 0) -> float:
-        """Estimate the distance from `at` within which `graph` and `reduced` are accurate.
-
-        Parameters
-        ----------
-        tolerance : float
-            The error allowed.
-        seed : int
-            For the random directions that are probed beside the axes.
-
-        Returns
-        -------
-        float
-            A Euclidean distance in the coordinates. It is an estimate, not a bound.
-        """
-        self._require_a_point("A radius")
-        return self._numerics.radius(positive(tolerance, "tolerance"), integer(seed, "seed", least=0))
-
-    def project(self, states: Any) -> Array:
-        """The state on an attracting center manifold whose solution that of each given state approaches.
-
-        Parameters
-        ----------
-        states : array, shape (..., len(variables) + len(parameters))
-
-        Returns
-        -------
-        array
-            In the same shape.
-        """
-        from symplateau.manifold.projection import project  # SciPy's integrators are slow to import
-
-        self._require_a_point("A projection")
-        reduction, points = self._reduction, vectors(states, len(self.at), "states")
-        if not reduction.split.is_center:
-            raise AssumptionError(
-                "`project` follows the fibres of a center manifold, and these modes are others."
-            )
-        graph = Numerics(reduction, reduction.as_graph) if reduction.system.chart else self._numerics
-        coordinates = project(graph, points.reshape(-1, len(self.at)) - graph.point)
-        return (graph.point + graph.lift(coordinates)).reshape(points.shape)
 
 
 class CenterManifold(InvariantManifold):

@@ -22,8 +22,11 @@ class Judge(Reader):
 
     @functools.cached_property
     def cases(self) -> list[Case]:
-        attracts = self.split.attracts
-        cases = [Case(UNSTABLE, "a hyperbolic direction is unstable", sp.to_nnf(~attracts))]
+        # The boundaries between cases are those that the generic series has assumed away.
+        boundaries = [sp.Ne(*r.args, evaluate=False) for r in self.split.assumptions if r.is_Relational]
+        generic = Conditions([*self.system.conditions.relations, *(r for r in boundaries if not is_long(r))])
+        attracts, repels = (generic.reduce(c) for c in (self.split.attracts, sp.to_nnf(~self.split.attracts)))
+        cases = [Case(UNSTABLE, "a hyperbolic direction is unstable", repels)]
         known = (*sp.And.make_args(attracts), *self.split.assumptions)
         try:  # the manifold matters only where it attracts
             self.conditions = Conditions(

@@ -119,7 +119,7 @@ class Polynomials:
         return power
 
     def term(self, powers: Powers, coefficient: sp.Expr) -> sp.Expr:
-        symbols, raised = [], []
+        symbols, raised = list[sp.Expr](), list[sp.Expr]()
         for j in self._order:
             if k := powers[j]:
                 power = self._powers[j].get(k)

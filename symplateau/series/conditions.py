@@ -129,8 +129,7 @@ class Conditions:
         possible = self.signs(expression)
         if possible <= wanted or not possible & wanted:
             return sp.true if possible <= wanted else sp.false
-        if possible - wanted == ZERO:
-            wanted = POSITIVE | NEGATIVE
+        wanted = POSITIVE | NEGATIVE if possible - wanted == ZERO else wanted & possible
         factors = self._factors(expression)
         wanted = product_signs(wanted, *(signs for _, signs in factors if len(signs) == 1))
         unknown = [(factor, signs) for factor, signs in factors if len(signs) > 1]

@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 
 from symplateau import AssumptionError, InputError
 from symplateau.manifold import center_manifold, invariant_manifold
-from symplateau.manifold.normal_form import parts
+from symplateau.manifold.polar import parts
 
 x, y, z, u, v, s, mu, a, b, c, d, r, t = sp.symbols("x y z u v s mu a b c d r t")
 
@@ -111,7 +111,7 @@ def test_a_generic_series_says_what_it_assumes():
     found = center_manifold([x * y, a * y + x**2], [x, y], order=3)
     assert (found.reduced, found.assumptions) == ({x: -(x**3) / a}, (sp.Ne(a, 0),))
     assert (found.stability, "assumes that a ≠ 0" in repr(found)) == ("unstable", True)
-    assert cases(center_manifold([y, a * x], [x, y])) == {a <= 0: "neutral", a > 0: "unstable"}
+    assert cases(center_manifold([y, a * x], [x, y])) == {a < 0: "neutral", a > 0: "unstable"}
     field = [(abs(a) - a) * x - x**3, -y + x**2]
     assert center_manifold(field, [x, y], assume=[a > 0]).stability == "stable"
     assert center_manifold([-t * x**3], [x], assume=[t > 0]).stability == "stable"
