@@ -105,7 +105,12 @@ class Judge(Reader):
             return [Case(UNDETERMINED, f"{what} is too near its error to have a sign")]
         cases = [case.given(self.conditions.where(value, wanted)) for wanted, case in outcomes.items()]
         for equation in sp.Or.make_args(self.conditions.where(value, ZERO)):
-            cases += [case.given(equation) for case in self._cases_where(equation, what)]
+            found = (
+                case
+                for case in self._cases_where(equation, what)
+                if self.conditions.reduce(case.condition) != sp.false
+            )
+            cases += [case.given(equation) for case in found]
         return cases
 
     def _cases_where(self, equation: Any, what: str) -> list[Case]:
