@@ -146,8 +146,9 @@ def _sketches(layer: UnitLayer, theta: Array, rng: np.random.Generator) -> list[
     for block in layer.samples(theta, 1):
         count, (outputs, slopes) = len(block.weights), block.jet[:2]
         # The first samples each keep a coordinate of their own, so that few samples are not distorted.
-        projection, kept = np.eye(count, _SKETCH, done), max(0, _SKETCH - done)
-        projection[kept:] = rng.standard_normal(projection[kept:].shape) / np.sqrt(_SKETCH)
+        bits = np.unpackbits(rng.integers(256, size=(count, _SKETCH // 8), dtype=np.uint8), axis=1)
+        projection, kept = (bits - 0.5) * (2 / np.sqrt(_SKETCH)), min(count, max(0, _SKETCH - done))
+        projection[:kept] = np.eye(kept, _SKETCH, done)
         projection *= np.sqrt(block.weights)[:, None]
         sketches = block.inputs @ projection, outputs @ projection, projection.sum(axis=0)
         parts = *sketches, outputs @ block.weights, np.abs(slopes) @ block.weights

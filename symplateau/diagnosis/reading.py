@@ -40,7 +40,7 @@ def best_reading(case: Case, theta: Array) -> "Reading":
             if tolerance == NONE:
                 raise
             continue
-        if reading.costs_little and (tolerance != LOOSE or reading.evidence.frees_units):
+        if reading.costs_little and (tolerance != LOOSE or (reading.near and reading.evidence.frees_units)):
             break
     return reading
 

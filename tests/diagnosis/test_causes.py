@@ -149,3 +149,10 @@ def test_floor():
     assert assert_cause(report, "floor", "fitted")["floor"] == report.floor == pytest.approx(0.5, abs=0.02)
     assert report.constant_loss == pytest.approx(np.log(2), abs=0.01)
     assert_healthy(diagnose(mlp(4, 8, 4, final=[nn.Sigmoid()]), data, data.round(), nn.BCELoss()))
+
+
+def test_a_dead_layer_early_in_a_deep_network_with_a_penalty():
+    model = mlp(1, 4, 24, 24, 24, 1, activation=nn.ReLU)
+    nn.init.constant_(model[0].bias, -5)
+    report = spl.diagnose(*spl.from_torch(model, X, X.sin(), MSE, weight_decay=1e-4))
+    assert [cause.kind for cause in report.causes] == ["dead"] and report.status in ("blocked", "stalled")

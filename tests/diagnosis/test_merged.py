@@ -42,6 +42,7 @@ def test_the_time_to_escape_is_that_of_the_flow():
     theta = jittered(plateau.theta(1.5), 1e-3)
     mirrored = theta * [1, -1, 1, -1]
     found = only(spl.diagnose(plateau.problem, mirrored), "merged")
+    assert found.separation == pytest.approx(0.2 / np.sqrt(np.mean(plateau.problem.data.inputs**2)))
     end = spl.flow(plateau.problem, [mirrored], found.escape_time).theta[0, -1]
     assert abs(end[0] + end[1]) == pytest.approx(found.separation, rel=0.1)
     assert only(spl.diagnose(plateau.problem, jittered(plateau.theta(0.5))), "merged").escape_time == np.inf
@@ -195,3 +196,12 @@ def test_scales_and_order_change_nothing(input_scale, target_scale, order, lam):
     assert (report.status, found.verdict) == (expected.status, only(expected, "merged").verdict)
     assert found.verdict != "undetermined" and {order[unit] for unit in found.units} == {0, 1}
     assert report.move.loss / report.loss == pytest.approx(expected.move.loss / expected.loss, rel=1e-5)
+
+
+def test_the_time_to_escape_under_a_penalty():
+    plateau = examples.example2(500)
+    problem = spl.Problem(plateau.problem.network, plateau.problem.data, penalty=1e-3)
+    theta = jittered(spl.minimize(problem, plateau.theta(0.5), "gd", tolerance=1e-7).x)
+    found = only(spl.diagnose(problem, theta), "merged")
+    end = spl.flow(problem, [theta], found.escape_time).theta[0, -1]
+    assert np.linalg.norm(end[:2] - end[2:4]) == pytest.approx(found.separation, rel=0.1)

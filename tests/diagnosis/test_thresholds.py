@@ -8,6 +8,7 @@ import pytest
 import symplateau as spl
 from symplateau.diagnosis import activity
 from symplateau.diagnosis.case import Case
+from symplateau.diagnosis.collapse import Collapse
 from symplateau.diagnosis.descents import polish
 from symplateau.diagnosis.levels import Levels
 from symplateau.diagnosis.moves import Path, best_step
@@ -61,11 +62,27 @@ def test_the_order_of_the_rules():
     assert conclude(Evidence(unsure)) == SEEMS_FITTED
 
 
-def suspects(incoming, outgoing, tolerance=activity.TIGHT):
+def measure(incoming, outgoing):
     network = spl.Network([1, len(incoming), 1], bias=[True, False])
     problem, theta = spl.Problem(network, spl.Data(X, X)), np.r_[np.ravel(incoming), outgoing].astype(float)
     measured = activity.Activity(0, problem.layers[0], theta, problem.frozen, np.random.default_rng(0))
-    return measured.suspects(tolerance)
+    return problem, theta, measured
+
+
+def suspects(incoming, outgoing, tolerance=activity.TIGHT):
+    return measure(incoming, outgoing)[-1].suspects(tolerance)
+
+
+@pytest.mark.parametrize("spread", [0.8e-6, 1.25e-6])
+def test_constant_units(spread):
+    assert measure([[1e-3, 1e-3 * spread / X.std()]], [1])[-1].constant[0] == (spread < 1e-6)
+
+
+@pytest.mark.parametrize("gap", [0.45, 0.55])
+def test_steep_units_agree_only_in_their_outputs(gap):
+    problem, theta, measured = measure([[0, 900], [0, 900 * (1 - gap)]], [2, 1])
+    (group,) = Collapse(problem, theta, [measured], measured.suspects(activity.TIGHT)).groups.values()
+    assert group.same_sums == (gap < 0.5)
 
 
 @pytest.mark.parametrize(
@@ -126,3 +143,33 @@ def test_enough_samples_to_hold_some_out(samples):
 def test_the_budget(work, budget, monkeypatch):
     monkeypatch.setattr(spl.Problem, "work", work)
     assert case(LINE, [0.0]).budget == budget
+
+
+def kinds(sizes, inputs, targets, theta):
+    report = spl.diagnose(spl.Problem(spl.Network(sizes), spl.Data(inputs, targets)), theta)
+    return [cause.kind for cause in report.causes]
+
+
+@pytest.mark.parametrize(("left", "expected"), [(0.28, []), (0.38, ["scale"])])
+def test_a_model_that_copes_with_its_scale(left, expected):
+    assert kinds([1, 1, 1], 1e3 * X, np.tanh(X), [0, 1e-3, 0, 1 - np.sqrt(left)]) == expected
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.13, []), (0.3, ["linear"])])
+def test_a_residual_that_is_partly_nonlinear(share, expected):
+    x, noise = np.linspace(-2, 2, 1000), np.random.default_rng(0).normal(size=1000)
+    targets = 2 * x + np.sqrt(share) * (x**2 - np.mean(x**2)) / np.std(x**2) + np.sqrt(1 - share) * noise
+    assert kinds([1, 1], x, targets, [0, 2]) == expected
+
+
+def test_chance_does_not_make_a_residual_nonlinear():
+    for x, noise in np.random.default_rng(0).normal(size=(40, 2, 14)):
+        assert kinds([1, 1], x, 3 * x + noise, [0, 3]) == []
+    assert kinds([1, 1], x, 3 * x + x**2, [0, 3]) == ["linear"]
+
+
+@pytest.mark.parametrize(("soft", "expected"), [(0.04, []), (0.1, ["floor"])])
+def test_a_floor_that_is_half_of_the_loss(soft, expected):
+    data = spl.Data([-1, 1], [soft, 1 - soft])
+    report = spl.diagnose(spl.Problem(spl.Network([1, 1]), data, "binary_cross_entropy"), [0, 0.8])
+    assert [cause.kind for cause in report.causes] == expected

@@ -142,14 +142,17 @@ def _rate_too_low(case: Case, training: Training, factor: float = 1_000) -> Caus
 def _blown_up(case: Case, training: Training) -> Cause | None:
     """Without a rerun to show it: weights far larger than at a start, and a loss that is not at rest."""
     levels = case.levels
-    if not any(np.median(layer.size) > OUT_OF_SCALE / 3 for layer in case.activity):
+    if levels.unexplained < POOR or not training.nonlinearities:
+        return None
+    start = _fresh(case, training)
+    if np.linalg.norm(case.theta - start) < 2 * np.linalg.norm(start):  # as far as two fresh starts are apart
         return None
     case.charge()
-    pairs = zip(case.activity, training.activity(_fresh(case, training)), strict=True)
+    pairs = zip(case.activity, training.activity(start), strict=True)
     growths = [np.median(now.size) / np.median(then.size) for now, then in pairs]
-    growth, layer = max(growths), case.activity[np.argmax(growths)]
-    if not growth > OUT_OF_SCALE or levels.unexplained < POOR:
+    if not (growth := max(growths, default=0)) > OUT_OF_SCALE:
         return None
+    layer = case.activity[np.argmax(growths)]
     # Patient descent also ends in large weights, but at rest, and never above a constant's loss.
     if levels.unexplained < 1 + SMALL:
         enough = LARGE * levels.excess
@@ -166,20 +169,22 @@ def _blown_up(case: Case, training: Training) -> Cause | None:
 def dead(case: Case, training: Training) -> Cause | None:
     if (cause := _final_is_off(case, training)) is not None or case.levels.unexplained <= POOR:
         return cause
-    # A layer with no slope passes nothing back, and one with no spread passes nothing on.
+    whole, outputs = case.whole, case.outputs
+    stuck = np.mean((whole.gradient(case.theta) == whole.penalty * case.theta)[~whole.frozen])
+    is_constant = outputs is not None and np.allclose(outputs.values, outputs.values[:1], atol=0)
+    if not (stuck >= POOR or is_constant):  # other paths, such as residual ones, carry the model
+        return None
+    # A layer with no slope passes nothing back, and one with no sums passes nothing on.
     off = [(layer, int(np.sum((layer.slope == 0) | (layer.size == 0)))) for layer in case.activity]
     off = [(layer, count) for layer, count in off if count >= (1 - LARGE) * len(layer.slope)]
     if not off:
-        return None
-    stuck = np.mean(case.whole.gradient(case.theta)[~case.whole.frozen] == 0)
-    if stuck < POOR:  # other paths, such as residual ones, carry the model
         return None
     counts = "; ".join(f"{layer.name}: {count} of {len(layer.slope)} units" for layer, count in off)
     at_zero = not off[0][0].size.any()
     return confirmed(
         CauseKind.DEAD,
-        f"Whole layers are off for every sample ({counts}), and {{stuck%}} of the parameters have a "
-        "gradient of exactly 0." + " The weights are zero." * at_zero,
+        f"Whole layers are off for every sample ({counts}), and {{stuck%}} of the parameters get no "
+        "gradient from the data." + " The weights are zero." * at_zero,
         "Start from random weights."
         if at_zero
         else "Give the units new weights, lower the rate, or use LeakyReLU.",
