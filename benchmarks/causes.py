@@ -98,6 +98,7 @@ class Run:
         return nn.Sequential(*body, nn.Linear(width, self.outputs), *self.final)
 
     def diagnose(self, steps=STEPS):
+        """Train, and report with the optimizer and without it."""
         model, X = self.model(), torch.tensor(self.X, dtype=torch.float32)
         y = torch.tensor(self.y, dtype=torch.float32 if self.y.dtype == float else torch.long)
         if self.change_weights:
@@ -111,7 +112,7 @@ class Run:
                 break
             self.loss(outputs, y).backward()
             optimizer.step()
-        return spl.diagnose(*spl.from_torch(model, X, y, self.loss, optimizer=optimizer))
+        return [spl.diagnose(*spl.from_torch(model, X, y, self.loss, optimizer=o)) for o in (optimizer, None)]
 
 
 def shape(seed):
@@ -188,27 +189,42 @@ FAULTS = {"shape": shape, "range": output_range, "linear": linear, "softmax": so
 FAULTS |= {"scale": scale, "rate": rate, "floor": floor}
 
 
-def main(seeds):
-    """A planted fault counts if the run stalled: it ended with over a tenth of a constant's loss left."""
-    header("Planted", "Stalled runs", "Named first", "Named later", "Other outcomes")
-    totals = np.zeros(2, int)
-    for number, (kind, plant) in enumerate(FAULTS.items()):
-        reports = [plant([seed, number]).diagnose() for seed in seeds]
-        stalls = [report for report in reports if not report.loss <= 0.1 * (report.constant_loss or 0)]
-        named = [[str(cause.kind) for cause in report.causes] or ["none"] for report in stalls]
-        first, later = sum(kinds[0] == kind for kinds in named), sum(kind in kinds[1:] for kinds in named)
-        others = collections.Counter(kinds[0] for kinds in named if kinds[0] != kind)
-        row(kind, len(stalls), first, later, ", ".join(f"{name} {count}" for name, count in others.items()))
-        totals += len(stalls), first
-    row("All", totals[0], f"{totals[1]} ({totals[1] / totals[0]:.0%})", "", "")
+def first_causes(reports):
+    return [str(report.causes[0].kind) if report.causes else "none" for report in reports]
 
-    header("Healthy, after", "Runs", "With a cause", "Statuses")
+
+def tally(names):
+    return ", ".join(f"{name} {count}" for name, count in collections.Counter(names).most_common())
+
+
+def main(seeds):
+    """A planted fault counts if the run stalled: it ended with over a tenth of a constant's loss."""
+    header("Planted", "Stalled runs", "Named first", "Named instead", "Named first, without `optimizer`")
+    totals = np.zeros(3, int)
+    for number, (kind, plant) in enumerate(FAULTS.items()):
+        pairs = [plant([seed, number]).diagnose() for seed in seeds]
+        stalls = [pair for pair in pairs if not pair[0].loss <= 0.1 * (pair[0].constant_loss or 0)]
+        told, blind = (first_causes(pair[side] for pair in stalls) for side in (0, 1))
+        row(
+            kind,
+            len(stalls),
+            told.count(kind),
+            tally(name for name in told if name != kind),
+            blind.count(kind),
+        )
+        totals += len(stalls), told.count(kind), blind.count(kind)
+    told, blind = (f"{count} ({count / totals[0]:.0%})" for count in totals[1:])
+    row("All", totals[0], told, "", blind)
+
+    header(
+        "Healthy, after", "Runs", "With a cause", "Without `optimizer`", "Stalled on merged units", "Statuses"
+    )
     for steps in (10, STEPS // 3, 3 * STEPS):
-        reports = [Run([seed, steps, copy], None).diagnose(steps) for seed in seeds for copy in range(2)]
-        alarms = [str(report.causes[0].kind) for report in reports if report.causes]
-        statuses = collections.Counter(str(report.status) for report in reports).most_common()
-        listed = ", ".join(f"{name} {count}" for name, count in statuses)
-        row(f"{steps} steps", len(reports), f"{len(alarms)} {' '.join(alarms)}".strip(), listed)
+        pairs = [Run([seed, steps, copy], None).diagnose(steps) for seed in seeds for copy in range(2)]
+        told, blind = zip(*pairs, strict=True)
+        alarms = (tally(name for name in first_causes(side) if name != "none") or 0 for side in (told, blind))
+        merged = sum(r.status == "stalled" and any(f.kind == "merged" for f in r.findings) for r in told)
+        row(f"{steps} steps", len(told), *alarms, merged, tally(str(report.status) for report in told))
 
 
 if __name__ == "__main__":

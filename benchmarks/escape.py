@@ -170,14 +170,16 @@ def summary(costs):
 
 
 def compare(rule, seeds):
-    header(f"With {rule.name}", "Stalls", *STRATEGIES, "Diagnosing", "Ratio", "Worse")
+    header(f"With {rule.name}", "Stalls", "Merged", *STRATEGIES, "Diagnosing", "Ratio", "Worse")
     for name, task in STALLING.items():
-        results, worse = [], np.zeros(2, int)
+        results, merged, worse = [], 0, np.zeros(2, int)
         for seed in seeds:
             problem, target = task(seed)
             theta, _, outcome = train(rule, problem, problem.network.initialize(seed), target, BUDGET)
             if outcome == "stall" and np.isfinite(theta).all():
                 results.append([recover(rule, s, problem, theta, target, seed) for s in STRATEGIES.values()])
+                report = spl.diagnose(problem, theta)
+                merged += report.status == "stalled" and any(f.kind == "merged" for f in report.findings)
                 worse += [is_harmful(rule, problem, theta, target, told) for told in (False, True)]
         if results:
             costs, own = np.array(results).T
@@ -186,6 +188,7 @@ def compare(rule, seeds):
             row(
                 name,
                 len(results),
+                merged,
                 *map(summary, costs),
                 f"{np.median(own[0]):.0f}",
                 ratio,
@@ -215,7 +218,8 @@ def false_alarms(rule, seeds):
 
 
 if __name__ == "__main__":
-    count, first = (*map(int, sys.argv[1:]), *(100, 0)[len(sys.argv) - 1 :])
+    np.seterr(all="ignore")  # SGD may overflow
+    count, first = (*map(int, sys.argv[1:]), *(100, 1000)[len(sys.argv) - 1 :])
     for rule in (ADAM, SGD):
         compare(rule, range(first, first + count))
     false_alarms(ADAM, range(first, first + count))

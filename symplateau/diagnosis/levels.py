@@ -94,7 +94,8 @@ def measure_levels(view: Metered, training: Training | None, theta: Array, outpu
     span = constant - floor
     if not span > 100 * EPS * (at_zero - floor):  # the targets are constant
         span = at_zero - floor if math.isfinite(at_zero) else 0.0
-    known = (convex and settled) or (_is_nonnegative(training) and floor <= EPS * span)
+    floor = floor if abs(floor) > _FLAT * span else 0.0
+    known = (convex and settled) or (floor == 0 and _is_nonnegative(training))
     right = targets is not None and _classifies_well(training.loss_name, values, targets)
     return Levels(loss, penalty, noise, floor, known, constant, max(span, 0.0), right, flat)
 
@@ -104,8 +105,9 @@ def targets_like(training: Training, values: Array) -> Array | None:
     targets = training.targets
     if targets is not None and targets.size == values.size:
         return targets.reshape(values.shape).astype(float)
-    if targets is not None and values.ndim > 1 and targets.shape == values[:, 0].shape:
-        return np.moveaxis(np.equal.outer(np.arange(values.shape[1]), targets), 0, 1).astype(float)
+    for axis in (1, -1) if targets is not None and values.ndim > 1 else ():
+        if np.shape(targets) == values.take(0, axis).shape:
+            return np.moveaxis(np.equal.outer(np.arange(values.shape[axis]), targets), 0, axis).astype(float)
     return None
 
 

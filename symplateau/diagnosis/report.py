@@ -138,7 +138,7 @@ class Report:
             "a constant's": self.constant_loss,
             "validation": self.validation_loss,
         }
-        levels = ", ".join(f"{name} {round(x, 12) + 0:.3g}" for name, x in beside.items() if x is not None)
+        levels = ", ".join(f"{name} {x:.3g}" for name, x in beside.items() if x is not None)
         gain = f"; a short descent lowers it by {self.descent_gain:.2g}" * bool(self.losses)
         return [*lines, self.summary, f"Loss {self.loss:.6g}{f' ({levels})' * bool(levels)}{gain}."]
 

@@ -1,5 +1,6 @@
 """Turn a group of merged units into a finding, by the H and M of the unit that they make up."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -15,11 +16,12 @@ from symplateau.errors import AssumptionError, ConvergenceError, LimitError
 from symplateau.model import Problem
 from symplateau.model.tied import Tied
 from symplateau.plateau.measurement import UnitMeasurement, measure_unit
-from symplateau.plateau.parting import time_to_part
+from symplateau.plateau.parting import judge_merged, time_to_part
 from symplateau.plateau.rule import Judgement, Verdict
 
 MAX_FAN_IN = 2_000  # rows of H
 _SEPARATION = 0.2  # natural units: past the distance within which units count as merged
+_REFUSALS = AssumptionError, LimitError, ConvergenceError
 
 
 def merged_finding(
@@ -60,7 +62,10 @@ def _judgement(
         return Judgement(
             Verdict.UNDETERMINED, "The penalty differs between the units, so the line has no critical point."
         )
-    judgement = measured.judge(group.shares)
+    judgement, problem = measured.judge(group.shares), _lone_problem(case, collapse)
+    if problem and measured.nondegenerate and judgement.verdict == Verdict.UNDETERMINED:
+        with contextlib.suppress(*_REFUSALS):  # higher orders may decide
+            judgement = judge_merged(problem, suspect.layer, units, collapse.start, group.shares)
     obstacles = {
         "the units agree only in their outputs, not in their weights": not group.same_sums,
         "another layer has merged units too": any(other.layer != suspect.layer for other in collapse.groups),
@@ -73,10 +78,20 @@ def _judgement(
     return judgement
 
 
+def _lone_problem(case: Case, collapse: Collapse) -> Problem | None:
+    """The objective, if a `Plateau` can describe it: a perceptron that one group alone makes degenerate."""
+    problem = case.whole.objective
+    return (
+        problem
+        if isinstance(problem, Problem) and len(collapse.groups) == 1 and not collapse.removed
+        else None
+    )
+
+
 def _timing(case: Case, collapse: Collapse, suspect: Suspect) -> dict[str, Any]:
-    """The finding's `separation` and its time, where one group alone makes the network degenerate."""
-    problem, theta = case.whole.objective, collapse.aligned
-    if not isinstance(problem, Problem) or len(collapse.groups) > 1 or collapse.removed:
+    """The finding's `separation` and its time to escape."""
+    problem, theta = _lone_problem(case, collapse), collapse.aligned
+    if problem is None:
         return {}
     incoming = problem.layers[suspect.layer].incoming[suspect.units[0]]
     separation = _SEPARATION * float(problem.natural_units(theta)[incoming].min())
@@ -85,7 +100,7 @@ def _timing(case: Case, collapse: Collapse, suspect: Suspect) -> dict[str, Any]:
         try:
             # A time of 0 says that the units are further apart already.
             return time_to_part(problem, suspect.layer, suspect.units, theta, separation) or None
-        except (AssumptionError, LimitError, ConvergenceError):
+        except _REFUSALS:
             return None
 
     return {"separation": separation, "_time": Deferred(time)}

@@ -56,7 +56,7 @@ def _losses(report: Report, ax: Any) -> None:
     known = {name: pair for name, pair in losses.items() if pair[0] is not None}
     values, colours = zip(*known.values(), strict=True)
     bars = ax.barh([*known], [x if math.isfinite(x) else 0 for x in values], color=colours, height=0.6)
-    ax.bar_label(bars, [f"{round(x, 12) + 0:.3g}" for x in values], padding=3)
+    ax.bar_label(bars, [f"{x:.3g}" for x in values], padding=3)
     ax.set(xlabel="loss", ylim=(len(known) - 0.5, -0.5))
     ax.margins(x=0.2)
 

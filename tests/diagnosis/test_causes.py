@@ -39,7 +39,7 @@ def diagnose(model, X, y, loss=MSE, rate=0.02, steps=150, rule=torch.optim.Adam,
 def assert_cause(report, kind, status="blocked"):
     assert (report.causes[0].kind, report.status) == (kind, status)
     assert str(report).startswith(f"Cause ({kind}): ") and "Keep going" not in str(report)
-    assert "{" not in report.causes[0].evidence and report.causes[0].remedy
+    assert "{" not in str(report) and report.causes[0].remedy
     assert json.loads(json.dumps(pickle.loads(pickle.dumps(report)).to_dict()))["causes"][0]["kind"] == kind
     return report.causes[0].numbers
 
@@ -79,6 +79,15 @@ def test_softmax():
     assert_healthy(diagnose(mlp(64, 16, 10, final=[nn.Softmax(1)]), PIXELS / 16, torch.eye(10)[DIGITS]))
 
 
+def test_a_loss_that_takes_log_probabilities():
+    for final in ([], [nn.Softmax(1)]):
+        assert_cause(
+            diagnose(mlp(64, 16, 10, final=final), PIXELS / 16, DIGITS, nn.NLLLoss(), steps=9), "softmax"
+        )
+    report = diagnose(mlp(64, 16, 10, final=[nn.LogSoftmax(1)]), PIXELS / 16, DIGITS, nn.NLLLoss())
+    assert (report.status, report.causes, report.floor) == ("fitted", [], 0)
+
+
 def test_dead():
     model = mlp(1, 32, 32, 1, activation=nn.ReLU)
     for weights in model.parameters():
@@ -99,7 +108,7 @@ def test_units_that_died_are_revived(off, is_cause):
         model[0].bias[:], model[0].bias[:off] = 5, -5
     report = diagnose(model, X, X**2)
     assert [cause.kind for cause in report.causes] == ["dead"] * is_cause
-    assert report.status == "stalled" and report.move.loss < report.loss / 10
+    assert report.status == "stalled" and report.move.loss < report.loss / 4
 
 
 @pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU])

@@ -74,3 +74,11 @@ def test_the_plot():
     plot(spl.diagnose(plateau.problem, plateau.theta(0.3) * np.nan), (losses, units))
     with pytest.raises(spl.InputError, match="two"):
         plot(report, losses)
+
+
+def test_a_singular_H_gets_the_verdict_of_classify():
+    erf = sp.erf(sp.Symbol("a") / sp.sqrt(2))
+    data = spl.Data.teacher(spl.Network([2, 2, 1], erf, bias=False), [1, 0, 0, 1, 1, 1])
+    plateau = spl.find_plateau(spl.Problem(spl.Network([2, 1, 1], erf, bias=False), data), [0.4, 0.4, 2])
+    found = only(spl.diagnose(plateau.problem, plateau.theta(2)), "merged")
+    assert found.verdict == plateau.classify(2) == "minimum" and "fourth order" in found.note

@@ -1,7 +1,7 @@
 """Causes in what the model can put out, and in what the loss makes of it."""
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import fdtrc, logsumexp
 
 from symplateau.diagnosis.case import Case
 from symplateau.diagnosis.causes.cause import POOR, Cause, CauseKind, confirmed
@@ -27,17 +27,23 @@ def shape(case: Case, training: Training) -> Cause | None:
 
 def softmax(case: Case, training: Training) -> Cause | None:
     outputs = case.outputs
-    if outputs is None or training.final is None or training.final.name != "softmax":
+    if outputs is None:
         return None
-    values, loss = outputs.values, training.loss_of(outputs.values)[0]
+    values, loss = outputs.values, case.levels.loss - case.levels.penalty
+    if training.loss_name == "negative_log_likelihood" and values.ndim > 1:
+        if min(np.abs(logsumexp(values, axis=axis)).max() for axis in (1, -1)) < SMALL:
+            return None
+        evidence = (
+            "The loss, now {loss}, takes log-probabilities, but the outputs' exponentials do not sum to 1."
+        )
+        return confirmed(CauseKind.SOFTMAX, evidence, "End the model with LogSoftmax alone.", loss=loss)
+    if training.final is None or training.final.name != "softmax":
+        return None
     if values.shape[1:] == (1,) and (values == 1).all():
         evidence = "The model ends in a softmax of a single output, which is 1 for every sample."
         return confirmed(CauseKind.SOFTMAX, evidence, "Use a sigmoid, or one output for each class.")
-    if training.loss_name == "negative_log_likelihood":
-        evidence = "The loss, now {loss}, takes log-probabilities, but the model ends in a softmax."
-        return confirmed(CauseKind.SOFTMAX, evidence, "Use LogSoftmax in its place.", loss=loss)
     # Only a loss with a softmax of its own ignores a common shift of the outputs.
-    if not abs(training.loss_of(values + 1)[0] - loss) <= _ROUNDING * abs(loss):
+    if not np.isclose(training.loss_of(values + 1)[0], training.loss_of(values)[0], _ROUNDING, atol=0):
         return None
     targets = targets_like(training, values)
     return confirmed(
@@ -128,13 +134,14 @@ def floor(case: Case, training: Training) -> Cause | None:
     loss = levels.loss - levels.penalty
     if not (levels.floor_is_known and levels.floor > max(POOR * loss, SMALL * levels.span)):
         return None
-    # A model that has yet to learn is held up by something else.
-    if levels.unexplained > 1 - LARGE:
+    # A model that is worse than a constant has other troubles, and nobody expects a Poisson loss of zero.
+    if levels.unexplained > 1 + LARGE or training.loss_name == "poisson":
         return None
     return confirmed(
         CauseKind.FLOOR,
-        "Perfect outputs for these targets have a loss of {floor}, which is {share%} of the present one.",
-        "Do not wait for zero: judge training by the loss above that floor, now {excess}.",
+        "Perfect outputs for these targets have a loss of {floor}, which is {share%} of the present one; only "
+        "{excess} is left to gain.",
+        "Do not wait for zero: judge training by the loss above that floor.",
         blocks=False,
         floor=levels.floor,
         share=levels.floor / loss,
