@@ -2,26 +2,44 @@
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from symplateau.diagnosis.levels import Levels, penalty_of
 from symplateau.model.protocols import Objective
-from symplateau.model.training import Activity, Outputs, Training
+from symplateau.model.training import Activity, Outputs, Training, training_of
 from symplateau.optimize import Metered
 from symplateau.validation import Array
 
 WORK = 4e10  # multiplications that one stage may spend: some five seconds
 FEWEST_PASSES, MOST_PASSES = 8, 1_000  # of one stage, whatever their work
 ENOUGH_SAMPLES = 100  # with fewer, the loss on a quarter of them is too noisy to stop by
+_PARTS = 8  # of the unseen samples, whose scatter gives a standard error to about a quarter
 
 
-class Holdout(NamedTuple):
+@dataclass(frozen=True)
+class Holdout:
     """The objective on the samples that a descent may see, and on those that judge it."""
 
     seen: Metered
     unseen: Metered
+    samples: Training | None  # the unseen ones, if they can be divided
+
+    def gain(self, start: Array, end: Array) -> float:
+        """The fall of the unseen loss, less two standard errors: the best of many points is partly luck."""
+        if self.samples is None or self.samples.count < _PARTS:
+            return data_loss(self.unseen, start) - data_loss(self.unseen, end)
+        falls = [data_loss(part, start) - data_loss(part, end) for part in self._parts]
+        return float(np.nan_to_num(np.mean(falls) - 2 * np.std(falls, ddof=1) / np.sqrt(_PARTS), nan=-np.inf))
+
+    @functools.cached_property
+    def _parts(self) -> list[Metered]:
+        assert self.samples is not None
+        rows, share = np.arange(self.samples.count), self.unseen.share / _PARTS
+        return [
+            Metered(self.samples.subset(rows[i::_PARTS]).objective, self.unseen.meter, share)
+            for i in range(_PARTS)
+        ]
 
 
 @dataclass(eq=False)
@@ -64,16 +82,18 @@ class Case:
     @functools.cached_property
     def holdout(self) -> Holdout | None:
         """The user's validation data, or else a quarter of the samples if there are enough."""
-        if self.validation is not None:
-            return Holdout(self.whole, self.metered(self.validation, self.validation.work / self.whole.work))
+        if (validation := self.validation) is not None:
+            unseen = self.metered(validation, validation.work / self.whole.work)
+            return Holdout(self.whole, unseen, training_of(validation))
         return self.split(self.training) if self.training else None
 
     def split(self, training: Training) -> Holdout | None:
         if training.count < ENOUGH_SAMPLES:
             return None
-        unseen, seen = np.split(self._order, [training.count // 4])
-        parts = (training.subset(np.sort(rows)).objective for rows in (seen, unseen))
-        return Holdout(*map(self.metered, parts, (0.75, 0.25)))
+        unseen, seen = (
+            training.subset(np.sort(rows)) for rows in np.split(self._order, [training.count // 4])
+        )
+        return Holdout(self.metered(seen.objective, 0.75), self.metered(unseen.objective, 0.25), unseen)
 
     @functools.cached_property
     def _order(self) -> Array:

@@ -99,7 +99,7 @@ def revivals(
     outgoing = layer.outgoing[unit]
     seen = case.holdout.seen if case.holdout else case.whole
     new = regression.best_replacement(seen.layers[index], theta, case.whole.frozen, unit, case.rng)
-    case.charge(2 + regression.CANDIDATES // len(layer.outgoing))
+    case.charge(3 + regression.CANDIDATES // len(layer.outgoing))
     if twin is not None:
         origin[layer.outgoing[twin]] += origin[outgoing]
     origin[layer.incoming[unit]], origin[outgoing] = new.incoming, 0
@@ -107,8 +107,10 @@ def revivals(
     np.add.at(direction, new.regressors, np.outer(new.fit, new.pull))
     if rate := float(new.pull @ new.pull):
         name = f"give unit {unit} of {layer.name} new weights that fit the residual"
-        # Were the new unit to fit the whole residual of a squared loss, this would be the best step.
-        yield Path(name, origin, direction, rate, 1, 2 * (loss - case.levels.floor) / rate)
+        # No weight moves by more than two natural units, as on the other paths: a cross entropy would
+        # reward far larger ones, on which no usual rate is stable.
+        reach = np.abs(direction / case.whole.natural_units(origin)).max()
+        yield Path(name, origin, direction, rate, 1, 2 * min((loss - case.levels.floor) / rate, 1 / reach))
 
 
 def downward_curves(case: Case, theta: Array) -> Iterator[Path]:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from symplateau.diagnosis.activity import LOOSE, NONE, TIGHT, Activity, Suspect
-from symplateau.diagnosis.case import FEWEST_PASSES, Case, Holdout
+from symplateau.diagnosis.case import FEWEST_PASSES, Case
 from symplateau.diagnosis.collapse import Collapse
 from symplateau.diagnosis.descents import Reached, descend_further, polish
 from symplateau.diagnosis.findings import NOTES, Finding, Kind
@@ -73,7 +73,7 @@ class Reading:
             minimum=descent.ends_at_minimum and not self.collapse.shrunk,
         )
         if evidence.is_moving and not is_finished(levels) and self._may_be_noise() and self.case.holdout:
-            enough = min(descent.gain, LARGE * levels.excess) / 2
+            enough = LARGE * min(descent.gain, LARGE * levels.excess)
             evidence = dataclasses.replace(evidence, memorizes=self._descend(enough).gain < enough)
         if self.near and self.collapse.shrunk and levels.unexplained > EXACT:
             evidence = dataclasses.replace(evidence, unit_gain=self.route.gain)
@@ -120,14 +120,14 @@ class Reading:
         ]
 
     def _descend(self, enough: float = math.inf) -> Reached:
-        case, start = self.case, self.collapse.start
-        holdout = case.holdout and Holdout(*map(self.collapse.restrict, case.holdout))
-        return descend_further(case, self.tied, holdout, start if holdout else self.polished.theta, enough)
+        case, ties = self.case, self.collapse
+        start = ties.start if case.holdout else ties.expand(self.polished.theta)
+        return descend_further(case, case.whole, case.holdout, start, enough, ties=ties)
 
     @functools.cached_property
     def _end(self) -> Reached:
         """Where the moves start: the critical point, or else the end of a longer descent."""
-        return Reached(self.polished.theta, 0.0, True) if self.near else self._descend()
+        return Reached(self.polished.modest, 0.0, True) if self.near else self._descend()
 
     @functools.cached_property
     def route(self) -> Route:

@@ -47,9 +47,12 @@ def best_replacement(
         features = np.vstack([_features(block, rows), np.nan_to_num(outputs)])
         moments = moments + features * block.weights @ features.T
         pulls = pulls + block.signals @ features.T
-    moments = _ridged(moments)
+    # A faint output needs huge outgoing weights, which make the loss too sharp to train on. So the ridge
+    # here is that of a typical unit, and what is new in a candidate counts only beyond a tenth of one.
+    typical = np.diag(moments)[count:].mean()
+    moments = _ridged(moments) + _RIDGE * typical * np.eye(len(moments))
     fits = np.linalg.solve(moments[:count, :count], moments[:count, count:])
-    spreads = np.sqrt(np.diag(moments[count:, count:] - moments[count:, :count] @ fits))
+    spreads = np.sqrt(np.diag(moments[count:, count:] - moments[count:, :count] @ fits) + typical / 100)
     pulls = pulls[:, count:] - pulls[:, :count] @ fits
     best = np.argmax(np.linalg.norm(pulls, axis=0) / spreads)
     return Replacement(candidates[best], pulls[:, best], regressors, fits[:, best])

@@ -1,9 +1,8 @@
 """Put the spare units to work, one move after another, and check that the result helps the user."""
 
-import collections
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +13,7 @@ from symplateau.diagnosis.collapse import Collapse
 from symplateau.diagnosis.descents import descend_further
 from symplateau.diagnosis.levels import LARGE, SMALL
 from symplateau.diagnosis.verdicts import MAX_FAN_IN
-from symplateau.errors import LimitError, NonFiniteError
+from symplateau.errors import AssumptionError, LimitError, NonFiniteError
 from symplateau.validation import Array
 
 _TRIES = 4  # of new weights that fail, after which more are not worth their cost
@@ -94,10 +93,11 @@ class Route:
         step = self._best(moves.revivals(self.case, self.theta, self.loss, layer, unit, twin))
         if step is None or not self.steps:
             return step
-        return step if _unseen_gain(self.case, self.theta, step.theta) > (self.loss - step.loss) / 2 else None
+        return step if _unseen_gain(self.case, self.theta, step.theta) > 0 else None
 
     def follow_curvature(self) -> None:
-        self._add(self._best(moves.downward_curves(self.case, self.theta)))
+        with contextlib.suppress(AssumptionError):  # some of PyTorch's operations have no second derivative
+            self._add(self._best(moves.downward_curves(self.case, self.theta)))
 
     def replace_a_unit(self, share: float) -> None:
         """Give a unit in use new weights, and descend. It counts if it gains `share` of what is left."""
@@ -121,9 +121,8 @@ class Route:
                 paths = moves.revivals(case, without, loss, index, removal.unit, None)
                 if step := moves.best_step(case, without, loss, paths):
                     end = descend_further(case, whole, case.holdout, step.theta).theta
-                    if (loss := whole.trial_loss(end)) < enough and _unseen_gain(
-                        case, self.theta, end
-                    ) > share * left:
+                    loss = whole.trial_loss(end)
+                    if loss < enough and _unseen_gain(case, self.theta, end) > share * left / 2:
                         who = f"unit {removal.unit} of {whole.layers[index].name}"
                         name = f"replace {who} by one that fits the residual, and descend"
                         return self._add(moves.Step(name, end, loss, None))
@@ -158,20 +157,25 @@ class Route:
 
 def _unseen_gain(case: Case, start: Array, end: Array) -> float:
     """On the samples that the descents did not see; inf if there are none."""
-    if case.holdout is None:
-        return np.inf
-    return data_loss(case.holdout.unseen, start) - data_loss(case.holdout.unseen, end)
+    return case.holdout.gain(start, end) if case.holdout else np.inf
 
 
 def _harms(case: Case, theta: Array) -> bool:
     """Whether the user's optimizer does clearly worse from `theta`, or the validation data suffer."""
-    ends = [theta, case.theta]
-    training, margin = case.training, LARGE * case.levels.excess
+    ends, training, levels = [theta, case.theta], case.training, case.levels
     if training is not None and training.optimizer is not None:
-        steps = min(TRIAL_STEPS, case.budget)
-        ends = [trained(case, start, steps) for start in ends]
-        after, before = map(case.whole.trial_loss, ends)
-        if after > max(before, case.levels.loss) + margin:
+        paths: list[list[float]] = [[], []]
+        for side, start in enumerate(ends):
+            for point in user_steps(case, start, min(TRIAL_STEPS, case.budget)):
+                ends[side] = point
+                paths[side].append(case.whole.trial_loss(point))
+        after, before = paths
+        worst = max([*before, levels.loss, levels.constant or levels.loss])
+        # The user's own run may not come back from a spike, as a final sigmoid saturates in float32.
+        spikes = training.final is not None and max(after, default=0) > worst + levels.span + levels.excess
+        if spikes or len(after) < len(before):
+            return True
+        if before and after[-1] > max(before[-1], levels.loss) + LARGE * levels.excess:
             return True
     if case.validation is None or case.holdout is None:
         return False
@@ -179,11 +183,10 @@ def _harms(case: Case, theta: Array) -> bool:
     return after > before + SMALL * abs(before - case.levels.floor)
 
 
-def trained(case: Case, theta: Array, steps: int, rate_factor: float = 1.0, resume: bool = False) -> Array:
-    """θ after some steps of the user's optimizer, or where it was before they overflowed."""
+def user_steps(case: Case, theta: Array, steps: int, rate_factor: float = 1.0) -> Iterator[Array]:
+    """θ after each step of the user's optimizer, started afresh. It ends early if they overflow."""
     training = case.training
     assert training is not None and training.optimizer is not None
-    case.charge(steps * min(1, (training.optimizer.batch_size or training.count) / training.count))
-    last = collections.deque([theta], maxlen=1)
-    last.extend(training.run(theta, steps, rate_factor=rate_factor, resume=resume))
-    return last[0]
+    for point in training.run(theta, steps, rate_factor=rate_factor, resume=False):
+        case.charge(min(1, (training.optimizer.batch_size or training.count) / training.count))
+        yield point

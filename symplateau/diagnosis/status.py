@@ -44,7 +44,8 @@ SEEMS_FITTED = Conclusion(
 )
 MEMORIZES = Conclusion(
     Status.UNDETERMINED,
-    "More training would overfit: descent lowers the loss of the samples that it sees, but not of others.",
+    "More training may only overfit: descent lowers the loss of the samples that it sees, but not clearly "
+    "that of others.",
 )
 UNDETERMINED = Conclusion(
     Status.UNDETERMINED, "Cannot tell: a short descent gains little, but no minimum could be established."

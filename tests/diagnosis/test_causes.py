@@ -108,7 +108,8 @@ def test_units_that_died_are_revived(off, is_cause):
         model[0].bias[:], model[0].bias[:off] = 5, -5
     report = diagnose(model, X, X**2)
     assert [cause.kind for cause in report.causes] == ["dead"] * is_cause
-    assert report.status == "stalled" and report.move.loss < report.loss / 4
+    assert report.status == "stalled"
+    assert diagnose(spl.to_torch(model, report.escape()), X, X**2).loss < report.loss / 10
 
 
 @pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU])

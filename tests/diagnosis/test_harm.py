@@ -58,11 +58,14 @@ def test_classify_and_diagnose_agree(size, sign, lam):
 def test_sgd_can_follow_the_escape(rate):
     network = spl.Network([2, 4, 1], "relu")
     problem = spl.Problem(network, XOR, "binary_cross_entropy")
-    starts = [network.initialize(seed) for seed in range(40)]
+    starts = np.random.default_rng(0).uniform(-0.7, 0.7, (60, network.size))  # about as PyTorch draws them
     ends = spl.simulate(problem, starts, learning_rate=rate, steps=500).theta[:, -1]
     stalls = [theta for theta in ends if spl.diagnose(problem, theta).status == "stalled"]
     escapes = [spl.diagnose(problem, theta).escape() for theta in stalls]
     after = spl.simulate(problem, escapes, learning_rate=rate, steps=500).theta[:, -1]
+    # In float32 a sigmoid does not come back from a spike, so there must be none.
+    first = spl.simulate(problem, escapes, learning_rate=rate, steps=30).theta
+    assert max(map(problem.loss, first.reshape(-1, problem.size))) < np.log(2)
     assert len(stalls) > 5
     assert all(problem.loss(end) < problem.loss(stall) / 2 for stall, end in zip(stalls, after, strict=True))
     for theta in escapes:

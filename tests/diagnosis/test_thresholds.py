@@ -4,12 +4,13 @@ import dataclasses
 
 import numpy as np
 import pytest
+import sympy as sp
 
 import symplateau as spl
 from symplateau.diagnosis import activity
 from symplateau.diagnosis.case import Case
 from symplateau.diagnosis.collapse import Collapse
-from symplateau.diagnosis.descents import polish
+from symplateau.diagnosis.descents import descend_further, polish
 from symplateau.diagnosis.levels import Levels
 from symplateau.diagnosis.moves import Path, best_step
 from symplateau.diagnosis.status import MEMORIZES, SEEMS_FITTED, Descent, Evidence, conclude
@@ -173,3 +174,20 @@ def test_a_floor_that_is_half_of_the_loss(soft, expected):
     data = spl.Data([-1, 1], [soft, 1 - soft])
     report = spl.diagnose(spl.Problem(spl.Network([1, 1]), data, "binary_cross_entropy"), [0, 0.8])
     assert [cause.kind for cause in report.causes] == expected
+
+
+@pytest.mark.parametrize(("start", "arrives"), [(9, True), (25, False)])
+def test_a_descent_for_training_on_stops_where_a_weight_runs_off(start, arrives):
+    here = case(
+        spl.Problem(LINE.network, spl.Data([1], [1]), sp.Lambda(sp.symbols("y t"), sp.cosh("y") - 1)), [start]
+    )
+    here.levels = dataclasses.replace(here.levels, loss=1e-9)
+    assert (abs(descend_further(here, here.whole, None, here.theta).theta[0]) < 1) == arrives
+
+
+@pytest.mark.parametrize("errors", [1.5, 2.5])
+def test_a_gain_on_unseen_samples_must_exceed_two_standard_errors(errors):
+    targets = 0.5 + np.resize([-1, 1], 8) + errors / np.sqrt(7)  # the step from 0 to 1 gains t - 1/2 on each
+    here = case(LINE, [0.0])
+    here.validation = LINE.with_data(spl.Data(np.ones(8), targets))
+    assert (here.holdout.gain(np.zeros(1), np.ones(1)) > 0) == (errors > 2)

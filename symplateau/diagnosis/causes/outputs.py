@@ -139,8 +139,8 @@ def floor(case: Case, training: Training) -> Cause | None:
         return None
     return confirmed(
         CauseKind.FLOOR,
-        "Perfect outputs for these targets have a loss of {floor}, which is {share%} of the present one; only "
-        "{excess} is left to gain.",
+        "Perfect outputs for these targets have a loss of {floor}, which is {share%} of the present one; "
+        "only {excess} is left to gain.",
         "Do not wait for zero: judge training by the loss above that floor.",
         blocks=False,
         floor=levels.floor,

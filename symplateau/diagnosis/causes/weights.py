@@ -1,12 +1,14 @@
 """Causes in the sizes of the data, of the steps and of the weights."""
 
+import itertools
+
 import numpy as np
 
 from symplateau.diagnosis.case import Case, data_loss
 from symplateau.diagnosis.causes.cause import POOR, Cause, CauseKind, confirmed
 from symplateau.diagnosis.descents import descend_further
 from symplateau.diagnosis.levels import LARGE, SMALL
-from symplateau.diagnosis.route import TRIAL_STEPS, trained
+from symplateau.diagnosis.route import TRIAL_STEPS, user_steps
 from symplateau.model.training import Training
 from symplateau.validation import Array
 
@@ -94,13 +96,12 @@ def rate_too_high(case: Case, training: Training) -> Cause | None:
         return None
     start, steps = _fresh(case, training), min(TRIAL_STEPS, case.budget)
     first, early = whole.trial_loss(start), min(_FIRST_STEPS, steps)
-    losses = [whole.trial_loss(theta) for theta in training.run(start, early, resume=False)]
-    case.charge(early)
+    losses = [whole.trial_loss(theta) for theta in user_steps(case, start, early)]
     if len(losses) == early and max(*losses, levels.loss) <= first:
         return None
-    own = whole.trial_loss(trained(case, start, steps))
+    own = _loss_after(case, start, steps)
     for factor in (0.1, 0.01, 0.001) if levels.share(own) > LARGE else ():
-        lower = whole.trial_loss(trained(case, start, steps, factor))
+        lower = _loss_after(case, start, steps, factor)
         if lower < min(first, (own + levels.floor) / 2, levels.loss - LARGE * levels.span):
             return confirmed(
                 CauseKind.RATE,
@@ -121,7 +122,7 @@ def _rate_too_low(case: Case, training: Training, factor: float = 1_000) -> Caus
         return None
 
     def gain(steps: int, factor: float) -> float:
-        return (levels.loss - case.whole.trial_loss(trained(case, case.theta, steps, factor))) / levels.excess
+        return (levels.loss - _loss_after(case, case.theta, steps, factor)) / levels.excess
 
     # At such a pace, halving the loss would take 50,000 steps.
     early = min(_FIRST_STEPS, steps)
@@ -209,6 +210,12 @@ def _final_is_off(case: Case, training: Training) -> Cause | None:
         "Remove the final ReLU, or use Softplus in its place.",
         outputs_off=off.sum(),
     )
+
+
+def _loss_after(case: Case, theta: Array, steps: int, rate_factor: float = 1.0) -> float:
+    """After some steps of the user's optimizer; inf if they overflow."""
+    ends = list(itertools.islice(user_steps(case, theta, steps, rate_factor), steps - 1, None))
+    return case.whole.trial_loss(ends[0]) if ends else np.inf
 
 
 def _fresh(case: Case, training: Training) -> Array:
