@@ -103,10 +103,12 @@ def measure_levels(view: Metered, training: Training | None, theta: Array, outpu
 def targets_like(training: Training, values: Array) -> Array | None:
     """The targets in the shape of the outputs, with class numbers as rows of zeros and a one."""
     targets = training.targets
-    if targets is not None and targets.size == values.size:
+    if targets is None:
+        return None
+    if targets.size == values.size:
         return targets.reshape(values.shape).astype(float)
-    for axis in (1, -1) if targets is not None and values.ndim > 1 else ():
-        if np.shape(targets) == values.take(0, axis).shape:
+    for axis in (1, -1) if values.ndim > 1 else ():
+        if targets.shape == values.take(0, axis).shape:
             return np.moveaxis(np.equal.outer(np.arange(values.shape[axis]), targets), 0, axis).astype(float)
     return None
 

@@ -179,8 +179,8 @@ def _harms(case: Case, theta: Array) -> bool:
             return True
     if case.validation is None or case.holdout is None:
         return False
-    after, before = (data_loss(case.holdout.unseen, end) for end in ends)
-    return after > before + SMALL * abs(before - case.levels.floor)
+    new, old = (data_loss(case.holdout.unseen, end) for end in ends)
+    return new > old + SMALL * abs(old - levels.floor)
 
 
 def user_steps(case: Case, theta: Array, steps: int, rate_factor: float = 1.0) -> Iterator[Array]:
