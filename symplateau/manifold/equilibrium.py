@@ -39,10 +39,10 @@ def not_an_equilibrium(system: System, index: Any, drift: Any, advice: str = "")
     )
 
 
-def settle(system: System, field: TapeField) -> tuple[TapeField, Array, Array]:
+def settle(system: System, field: TapeField) -> tuple[TapeField, Array, Array, str | None]:
     """The field at the refined point, with its Jacobian and that one's errors.
 
-    Entries within those are zero.
+    Entries within those are zero. The last result is a caveat, if a rate that may be real had to be ignored.
     """
     n, tolerance = system.size, field.tolerance
     drift, jacobian, slack, errors = _measured(field)
@@ -53,8 +53,11 @@ def settle(system: System, field: TapeField) -> tuple[TapeField, Array, Array]:
     for i in np.flatnonzero(abs(drift) > allowed):
         advice = "If the numbers have few digits, set `tolerance` to their relative accuracy."
         raise not_an_equilibrium(system, i, sp.Float(float(drift[i]), 3), advice)
+    ignored, caveat = max(abs(drift[abs(drift) > slack * tolerance ** (-1 / 4)]), default=0), None
+    if ignored and ignored > tolerance * field.program(3).nonlinearity:
+        caveat = f"the rate {float(ignored):.3g} at the point was taken for rounding"
     if not slack[:n].any() and not field.point[:n].any():
-        return field, jacobian, errors
+        return field, jacobian, errors, caveat
 
     matrix, units, _, _ = balance(jacobian[:n, :n].astype(float) - np.eye(n) * field.discrete)
     left, values, right = np.linalg.svd(matrix)
@@ -80,7 +83,7 @@ def settle(system: System, field: TapeField) -> tuple[TapeField, Array, Array]:
         field = polished(replace(field, point=field.point + step))
     field = replace(field, response=response)
     _, jacobian, _, errors = _measured(field)
-    return field, jacobian, errors
+    return field, jacobian, errors, caveat
 
 
 def _measured(field: TapeField) -> tuple[Array, Array, Array, Array]:
@@ -98,12 +101,13 @@ def _measured(field: TapeField) -> tuple[Array, Array, Array, Array]:
 def _to_degenerate_root(
     field: TapeField, n: int, image: Array, direction: Array, allowed: Array
 ) -> Array | None:
-    """The step to a multiple root that is as good as the point, if there is one."""
+    """The step along the softest direction to the most degenerate root that is as good as the point."""
     reach = abs(image / (image @ image)) @ allowed[:n]
     try:
-        g = _reduced_equation(field, n, image, direction, 2)[1]
+        curve, g = _reduced_equation(field, n, image, direction, 2)
         if abs(g[1]) ** 2 > 100 * abs(g[2]) * reach:
-            return None  # by Kantorovich's test, the root is simple
+            # By Kantorovich's test the root is simple, and a Newton step will do.
+            return -g[0] / g[1] * curve[1] if abs(g[0]) > reach * field.tolerance ** (1 / 4) else None
         curve, g = _reduced_equation(field, n, image, direction, MAX_MULTIPLICITY + 1)
         with np.errstate(all="ignore"):
             roots = {k: _root_of_derivative(g, k - 1) for k in range(MAX_MULTIPLICITY, 1, -1)}

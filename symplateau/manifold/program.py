@@ -97,6 +97,11 @@ class Program:
             row[linear] = [combination[column] for column in linear]
         return matrix
 
+    @property
+    def nonlinearity(self) -> Any:
+        """The largest weight of a product in an output."""
+        return max((abs(w) for part in self._outputs for j, w in part.items() if j >= self._size), default=0)
+
     def _value(self, step: Step, operands: list[Value]) -> Value:
         domain = self._domain
         if isinstance(step, Sum):

@@ -27,6 +27,7 @@ from symplateau.validation import Array, integer, positive, within_limit
 
 MAX_DIGITS = 10_000
 ROUNDINGS = 900  # the default tolerance, in roundings of the least precise coefficient: 1e-13 for float64
+CANCELLED = 50  # roundings that a sum may leave where its true value is 0
 SHORT = 12  # bits; a float with no more, such as 0.75, is taken to be exact
 
 
@@ -156,6 +157,11 @@ def reduction_of(
     floats = {x for x in literals if x.is_Float}.union(*(x.atoms(sp.Float) for x in literals if x.args))
     constants = {c for x in literals if not x.is_Number for c in x.free_symbols} - {ARGUMENT}
     _refuse_namesakes(system, constants | system.declared - {*system.symbols})
+    for symbol in system.declared - constants - {*system.symbols}:
+        if not symbol.is_Dummy and symbol.name in {constant.name for constant in constants}:
+            raise InputError(
+                f"`assume` holds a second symbol named {symbol.name!r}. Use the field's own Symbol."
+            )
     _refuse_time(system, constants - system.declared)
     as_floats = bool(floats and constants)
     if not constants and (floats or digits or tolerance):
@@ -179,7 +185,11 @@ def reduction_of(
         return reduction_of(system.replaced(values), modes, order, None, None)
 
     style = functools.partial(_chart, system) if system.chart else plain_graph
-    return Reduction(system, engine, split, order, _true_field(system), style, as_floats, restricted)
+    # The default tolerance is a safe bound. What cancels in fact leaves far less, unless the point has play.
+    rounding = 1.0 if tolerance or getattr(engine.field, "play", None) is not None else CANCELLED / ROUNDINGS
+    return Reduction(
+        system, engine, split, order, _true_field(system), style, as_floats, restricted, rounding
+    )
 
 
 def _chart(system: System, engine: Any) -> Graph:

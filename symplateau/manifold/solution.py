@@ -45,6 +45,7 @@ class Reduction:
     style: Callable[[Engine], Graph]  # for the user's coordinates
     as_floats: bool = False  # whether exact numbers stand for floats
     restricted: Callable[[dict[Any, Any]], Reduction] | None = None  # with values for some constants
+    rounding: float = 1.0  # the share of its error up to which a coefficient is taken for a zero
     _engines: dict[int, Engine] = field(default_factory=dict)
 
     def disturbed(self, seed: int) -> Engine:
@@ -82,9 +83,9 @@ def plain_graph(engine: Engine) -> Graph:
 class Solution:
     """W and R in one style. `values` holds the coefficients of W, and then those of R, as columns.
 
-    Floats are computed again from disturbed numbers, and the change is their error. A coefficient within its
-    error is set to zero, unless the problem is so ill-conditioned that a real term could hide there. It is
-    then kept, and marked `unresolved`.
+    Floats are computed again from disturbed numbers, and the change is their error. A coefficient that is
+    only rounding is set to zero, unless the problem is so ill-conditioned that a real term could hide there.
+    It is then kept, and marked `unresolved`.
     """
 
     def __init__(
@@ -103,16 +104,24 @@ class Solution:
         if self.domain.exact:
             return
         self.changes = self._largest_change(1)
-        sizes = abs(self.values)
-        if np.any((sizes > self.changes) & (sizes < 1000 * CERTAIN * self.changes)):
+        parts = _parts(self.values)
+        sizes = abs(parts) / reduction.rounding
+        if np.any((sizes > self.changes) & (abs(parts) < 1000 * CERTAIN * self.changes)):
             self.changes = self._largest_change(RUNS - 1)  # one change may be small by chance
-        if (lost := (sizes <= CERTAIN * self.changes) & (self.changes > 0)).any() or self.style.oscillates:
-            condition, degrees = reduction.condition, self.basis.exponents.sum(axis=1)
-            allowed = -2 / 3 * float(np.log(float(engine.field.tolerance) or np.finfo(float).tiny))
-            trusted = (condition <= WELL_CONDITIONED) | ((degrees - 1) * np.log(max(condition, 1)) <= allowed)
-            floor = self.changes * trusted[:, None]
-            self.values = _without_rounding(self.values, floor)
-            self.unresolved = lost & (sizes > floor) | lost & ~trusted[:, None]
+        uncertain = (abs(parts) <= CERTAIN * self.changes) & (self.changes > 0)
+        uncertain[1] &= self.style.oscillates
+        if not uncertain.any():
+            return
+        condition, degrees = reduction.condition, self.basis.exponents.sum(axis=1)
+        allowed = -2 / 3 * float(np.log(float(engine.field.tolerance) or np.finfo(float).tiny))
+        trusted = (condition <= WELL_CONDITIONED) | ((degrees - 1) * np.log(max(condition, 1)) <= allowed)
+        zero = (sizes <= self.changes) & trusted[:, None]
+        # Once a series has a term that is barely known, its higher ones may be lost as well.
+        lost = (uncertain & ~zero).any(axis=0)
+        zero &= degrees[:, None] <= np.where(lost, degrees[:, None], order).min(axis=0)
+        self.unresolved = (uncertain & ~zero).any(axis=0)
+        real, imaginary = np.where(zero, 0, parts)
+        self.values = real + 1j * imaginary if self.style.oscillates else real
 
     def _largest_change(self, runs: int) -> Array:
         for seed in range(len(self._runs), runs):
@@ -138,12 +147,10 @@ class Solution:
         return Series(self.values[:, self.size :], self.basis)
 
 
-def _without_rounding(values: Array, floor: Array) -> Array:
-    """With each real and each imaginary part that is within `floor` set to zero."""
-    real, imaginary = values.real, values.imag
+def _parts(values: Array) -> Array:
+    """The real and the imaginary parts, along a new first axis."""
     if values.dtype == object:
-        real, imaginary = (
-            np.vectorize(part, otypes=[object])(values) for part in (lambda x: x.real, lambda x: x.imag)
+        return np.array([[x.real for x in values.flat], [x.imag for x in values.flat]], object).reshape(
+            2, *values.shape
         )
-    real, imaginary = (np.where(abs(part) <= floor, 0, part) for part in (real, imaginary))
-    return real + 1j * imaginary if imaginary.any() else real
+    return np.array([values.real, values.imag])

@@ -1,7 +1,7 @@
 """The equilibrium's stability, by cases where it depends on the symbols."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy as sp
@@ -69,13 +69,20 @@ class Judge(Reader):
                 )
                 return self.by_first_nonzero(self.growth(self.order), what)
         finding = judge_several(self)
-        return [finding] if isinstance(finding, Case) else self.by_first_nonzero([finding], "")
+        if isinstance(finding, Case):
+            return [finding]
+        otherwise = [Case(UNDETERMINED, f"{finding.name} vanishes")]
+        return self._by_sign(
+            finding, self.signs(finding.value, finding.error, finding.unresolved), lambda: otherwise
+        )
 
     def by_first_nonzero(self, coefficients: Iterable[Coefficient], otherwise: str) -> list[Case]:
         try:
-            for c in coefficients:
+            for c in (coefficients := iter(coefficients)):
                 if (signs := self.signs(c.value, c.error, c.unresolved)) != ZERO:
-                    return self._by_sign(c, signs)
+                    return self._by_sign(
+                        c, signs, functools.cache(lambda: self.by_first_nonzero(coefficients, otherwise))
+                    )
         except Resonance as resonance:
             return [Case(UNDETERMINED, str(resonance))]
         return [
@@ -83,7 +90,8 @@ class Judge(Reader):
             or Case(UNDETERMINED, f"{otherwise} to order {self.order}; a higher order may decide")
         ]
 
-    def _by_sign(self, c: Coefficient, signs: Signs) -> list[Case]:
+    def _by_sign(self, c: Coefficient, signs: Signs, later: Callable[[], list[Case]]) -> list[Case]:
+        """`later` gives the cases that the coefficients after this one decide."""
         value = None if self.domain.length(c.value) > MAX_LENGTH else self.to_sympy(c.value)
         number: Any = "a long expression"
         if value is not None and not is_long(value):
@@ -107,14 +115,14 @@ class Judge(Reader):
         for equation in sp.Or.make_args(self.conditions.where(value, ZERO)):
             found = (
                 case
-                for case in self._cases_where(equation, what)
+                for case in self._cases_where(equation) or later()
                 if self.conditions.reduce(case.condition) != sp.false
             )
             cases += [case.given(equation) for case in found]
         return cases
 
-    def _cases_where(self, equation: Any, what: str) -> list[Case]:
-        """Where a coefficient vanishes, by reducing the system again with one symbol solved for."""
+    def _cases_where(self, equation: Any) -> list[Case]:
+        """Where a coefficient vanishes, by reducing the system again, if a symbol can be solved for."""
         if isinstance(equation, sp.Eq) and self.reduction.restricted and not is_long(equation):
             difference = equation.lhs - equation.rhs
             for symbol in sorted(difference.free_symbols, key=lambda s: (s != equation.lhs, str(s))):
@@ -126,4 +134,4 @@ class Judge(Reader):
                         ).cases
                     except SymplateauError:
                         break
-        return [Case(UNDETERMINED, f"{what} vanishes")]
+        return []

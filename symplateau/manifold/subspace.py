@@ -76,12 +76,12 @@ def float_engine(
 ) -> tuple[Engine, Split]:
     def linearized(domain: Domain) -> tuple[TapeField, Array, Spectrum]:
         field = TapeField(tape, domain, domain.array(system.point), system.discrete, tolerance)
-        field, jacobian, errors = settle(system, field)
+        field, jacobian, errors, caveat = settle(system, field)
         states = np.s_[: system.size, : system.size]
         spectrum = split_spectrum(
             jacobian[states], errors[states], domain, system.discrete, tolerance, stated
         )
-        return field, jacobian, spectrum
+        return field, jacobian, replace(spectrum, caveat=caveat or spectrum.caveat)
 
     field, jacobian, spectrum = linearized(domain)
     if isinstance(domain, Multiprecision):

@@ -269,3 +269,18 @@ def test_threads_agree_with_a_serial_run_and_leave_the_precision():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(run, [20, 30, 40, 50]))
     assert (found, mpmath.mp.dps, flint.ctx.prec) == (list(map(run, [20, 30, 40, 50])), 15, 53)
+
+
+@pytest.mark.parametrize(("rate", "size"), [(R(1, 10), R(1, 10**9)), (R(1, 2), R(1, 10**11))])
+def test_a_small_term_among_large_ones_that_cancel_is_not_dropped(rate, size):
+    mixing = sp.Matrix(np.random.default_rng(6).integers(-9, 10, (3, 3)))
+    p, q, r = mixing.inv() * sp.Matrix([x, y, z])
+    field = (mixing * sp.Matrix([-size * p**3, -rate * q + p**2, -r + p * q])).expand()
+    found, exact = (center_manifold(f, [x, y, z], over=[x]) for f in ([e.evalf() for e in field], field))
+    assert found.coefficients(x).keys() == exact.coefficients(x).keys()
+    assert "lost in rounding" in repr(found)
+
+
+def test_a_constant_that_may_be_real_leaves_the_verdict_open():
+    assert center_manifold([1e-6 - x**3 + 1e11 * y, -y], [x, y]).stability == "undetermined"
+    assert center_manifold([1e-17 - x**3 + y, -y], [x, y]).stability == "stable"

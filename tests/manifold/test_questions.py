@@ -114,6 +114,11 @@ def test_a_generic_series_says_what_it_assumes():
     assert cases(center_manifold([y, a * x], [x, y])) == {a < 0: "neutral", a > 0: "unstable"}
     field = [(abs(a) - a) * x - x**3, -y + x**2]
     assert center_manifold(field, [x, y], assume=[a > 0]).stability == "stable"
+    kinked = cases(center_manifold([(abs(a) - a) * x**2 - x**3], [x]))
+    assert [[v for case, v in kinked.items() if case.subs(a, k)] for k in (1, -1)] == [
+        ["stable"],
+        ["unstable"],
+    ]
     assert center_manifold([-t * x**3], [x], assume=[t > 0]).stability == "stable"
 
 

@@ -129,3 +129,29 @@ def test_squares_of_sines_and_roots_are_cleared_from_results():
     root = sp.sqrt(a + 1)
     cm = center_manifold([root * x * y, -(a + 1) * y - root * x**2], [x, y], order=3)
     assert cm.reduced == {x: -(x**3)}
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_verdicts_on_cubic_fields_agree_with_their_orbits(size):
+    rng, variables, seen = np.random.default_rng(size), [x, y, z][:size], set()
+    cubics = sorted(sp.itermonomials(variables, 3, 3), key=str)
+    for _ in range(8):
+        extras = (
+            sum(int(rng.integers(-2, 3)) * cubics[k] for k in rng.integers(len(cubics), size=2))
+            for _ in variables
+        )
+        field = [-int(rng.integers(1, 3)) * v**3 + extra for v, extra in zip(variables, extras, strict=True)]
+        verdict, rates = center_manifold(field, variables, order=3).stability, sp.lambdify(variables, field)
+
+        def on_the_sphere(_, state, rates=rates):  # the direction, and the logarithm of the distance
+            rate, direction = np.array(rates(*state[:-1])), state[:-1]
+            growth = rate @ direction / (direction @ direction)
+            return [*(rate - growth * direction), growth]
+
+        if verdict != "undetermined":
+            starts = [[*v / np.linalg.norm(v), 0] for v in rng.normal(size=(6, size))]
+            assert (max(solve_ivp(on_the_sphere, (0, 40), s).y[-1, -1] for s in starts) > 0) == (
+                verdict == "unstable"
+            )
+            seen.add(verdict)
+    assert seen == {"stable", "unstable"}
