@@ -1,0 +1,116 @@
+"""A coefficient that carries its error through arithmetic, and what can be said of its sign."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from symplateau.manifold.solution import CERTAIN
+from symplateau.series.conditions import Conditions
+from symplateau.series.signs import NEGATIVE, POSITIVE, UNKNOWN, ZERO, Signs, is_long
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A complex number whose parts are SymPy expressions. The error of an exact one is 0."""
+
+    real: sp.Expr = sp.S.Zero
+    imag: sp.Expr = sp.S.Zero
+    error: float = 0.0
+
+    def __complex__(self) -> complex:
+        return complex(float(self.real), float(self.imag))
+
+    def __add__(self, other: Measured) -> Measured:
+        return Measured(self.real + other.real, self.imag + other.imag, self.error + other.error)
+
+    def __sub__(self, other: Measured) -> Measured:
+        return self + other * -1
+
+    def __mul__(self, other: Any) -> Measured:
+        if not isinstance(other, Measured):
+            other = Measured(sp.sympify(other, strict=True))
+        error = self.error * other.error
+        error += sum(a.error * abs(complex(b)) for a, b in ((self, other), (other, self)) if a.error)
+        real = self.real * other.real - self.imag * other.imag
+        return Measured(real, self.real * other.imag + self.imag * other.real, error)
+
+    def __truediv__(self, other: Measured) -> Measured:
+        square = other.real**2 + other.imag**2 if other.imag != 0 else None
+        parts = (1 / other.real, sp.S.Zero) if square is None else (other.real / square, -other.imag / square)
+        return self * Measured(*parts, other.error and other.error / abs(complex(other)) ** 2)
+
+    @property
+    def re(self) -> Measured:
+        return Measured(self.real, error=self.error)
+
+    @property
+    def im(self) -> Measured:
+        return Measured(self.imag, error=self.error)
+
+    def conjugate(self) -> Measured:
+        return Measured(self.real, -self.imag, self.error)
+
+    def sqrt(self) -> Measured:
+        """Of a positive number."""
+        root = sp.sqrt(_shortened(self.real))
+        return Measured(root, error=self.error and self.error / float(root))
+
+    def expression(self) -> sp.Expr:
+        """In a short form, with a part that is within the error as 0."""
+        real, imag = (
+            sp.S.Zero if self.error and abs(part) <= self.error else _shortened(part)
+            for part in (self.real, self.imag)
+        )
+        return real + sp.I * imag
+
+
+def _shortened(value: sp.Expr) -> sp.Expr:
+    if value.is_Number or is_long(value):
+        return value
+    if value.has(sp.Float):
+        return value.evalf()
+    return min(sp.factor(value), sp.simplify(value), key=sp.count_ops)
+
+
+class SignTests:
+    """Signs of real coefficients. One that depends on symbols is `assumed` to be nonzero."""
+
+    def __init__(self, conditions: Conditions) -> None:
+        self.conditions, self.assumed = conditions, list[Any]()
+
+    def possible(self, number: Measured) -> Signs:
+        if not number.error:
+            return self.conditions.signs(number.re.expression())
+        size = abs(float(number.real))
+        if size < CERTAIN * number.error:
+            return ZERO if size <= number.error else UNKNOWN
+        return POSITIVE if number.real > 0 else NEGATIVE
+
+    def nonzero(self, number: Measured) -> bool | None:
+        """None for a float that is neither within its error nor clear of it."""
+        signs = self.possible(number)
+        if signs == ZERO or 0 not in signs:
+            return signs != ZERO
+        if number.real.is_number:
+            return None
+        self.assumed += sp.And.make_args(self.where(number, POSITIVE | NEGATIVE))
+        return True
+
+    def sign(self, *factors: Measured) -> int:
+        """Of a product of numbers that were found `nonzero`; 0 if it is unknown."""
+        product = Measured(sp.S.One)
+        for factor in factors:
+            product *= factor
+        signs = self.possible(product) - ZERO
+        return min(signs) if len(signs) == 1 else 0
+
+    def where(self, number: Measured, wanted: Signs) -> Any:
+        return self.conditions.where(number.re.expression(), wanted)
+
+
+def all_of(*answers: bool | None) -> bool | None:
+    """`all`, where None stands for an unknown answer."""
+    return False if False in answers else None if None in answers else True
