@@ -158,10 +158,7 @@ class Predictor:
     def _stability(self, tables: list[Array], solution: Array) -> Stability:
         size, (u, v) = len(tables), solution
         jacobian = np.array(
-            [
-                [polynomial.polyval2d(u, v, polynomial.polyder(t, axis=j)) for j in range(size)]
-                for t in tables
-            ]
+            [[polynomial.polyval2d(u, v, polynomial.polyder(t, axis=j)) for j in range(size)] for t in tables]
         )
         for i, role in enumerate(self.roles):
             if role != REST:  # the rate of |s|² is 2 |s|² times the growth

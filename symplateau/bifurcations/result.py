@@ -165,9 +165,7 @@ class Bifurcation:
                 else "It is not transversal: to first order the parameters do not unfold it."
             )
         if None in (self.nondegenerate, self.transversal):
-            lines.append(
-                "A coefficient is too near its error to have a sign. Give exact numbers."
-            )
+            lines.append("A coefficient is too near its error to have a sign. Give exact numbers.")
         if self._attracts != sp.true:
             lines.append(
                 "Another direction is unstable, so every branch is."
@@ -185,7 +183,9 @@ _NAMES = ("hopf", "sacker", "bautin", "takens")
 def _text(value: sp.Expr, digits: int = 5) -> str:
     if is_long(value):
         return "(too long to print)"
-    rounded = value.xreplace({x: sp.Float(x, digits) for x in value.atoms(sp.Float)} | {MU: sp.Symbol(MU.name)})
+    rounded = value.xreplace(
+        {x: sp.Float(x, digits) for x in value.atoms(sp.Float)} | {MU: sp.Symbol(MU.name)}
+    )
     return str(sp.sstr(rounded, full_prec=False))
 
 

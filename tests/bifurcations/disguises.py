@@ -8,7 +8,17 @@ from scipy.optimize import least_squares
 R = sp.Rational
 mu, nu = sp.symbols("mu nu")
 u = sp.symbols("u:4")
-FLOWS = ["fold", "transcritical", "pitchfork", "hopf", "cusp", "bautin", "bogdanov-takens", "fold-hopf", "double-hopf"]
+FLOWS = [
+    "fold",
+    "transcritical",
+    "pitchfork",
+    "hopf",
+    "cusp",
+    "bautin",
+    "bogdanov-takens",
+    "fold-hopf",
+    "double-hopf",
+]
 MAPS = [kind.replace("hopf", "neimark-sacker") if kind == "hopf" else kind for kind in FLOWS] + ["flip"]
 
 
@@ -20,7 +30,10 @@ def normal_form(kind, discrete, sign):
     def turn(x, y, growth, fast=False):
         if not discrete:
             speed = R(22, 13) if fast else 1
-            return [growth * x - (speed + (x**2 + y**2) / 3) * y, growth * y + (speed + (x**2 + y**2) / 3) * x]
+            return [
+                growth * x - (speed + (x**2 + y**2) / 3) * y,
+                growth * y + (speed + (x**2 + y**2) / 3) * x,
+            ]
         cos, sin = (R(-5, 13), R(12, 13)) if fast else (R(15, 17), R(8, 17))
         return [(1 + growth) * (cos * x - sin * y), (1 + growth) * (sin * x + cos * y)]
 
@@ -38,7 +51,8 @@ def normal_form(kind, discrete, sign):
         "bautin": turn(p, q, mu + nu * square + sign * square**2),
         "bogdanov-takens": rest(q, mu + nu * q + p**2 + (sign + 2 * discrete) * p * q),
         "fold-hopf": rest(mu + p**2 + q**2 + u[2] ** 2) + turn(q, u[2], nu + sign * p),
-        "double-hopf": turn(p, q, mu + sign * square + other / 2, True) + turn(*u[2:], nu - other - square / 4),
+        "double-hopf": turn(p, q, mu + sign * square + other / 2, True)
+        + turn(*u[2:], nu - other - square / 4),
     }[kind]
 
 
@@ -75,7 +89,9 @@ class Disguised:
         else:
             field = forward.jacobian(old) * sp.Matrix(rates)
         critical = [R(4, 3), R(-5, 7)][: len(self.parameters)]
-        self.field = list(field.xreplace(back).xreplace({p: p - c for p, c in zip(self.parameters, critical, strict=True)}))
+        self.field = list(
+            field.xreplace(back).xreplace({p: p - c for p, c in zip(self.parameters, critical, strict=True)})
+        )
         self.point = [*origin, *critical]
 
     def rounded(self, digits):
@@ -90,7 +106,9 @@ class Truth:
         self.rate, self.discrete = lambda x: np.array(function([*x, *values.values()])), discrete
 
     def flow(self, x, time):
-        return solve_ivp(lambda _, y: self.rate(y), (0, time), x, "DOP853", rtol=1e-10, atol=1e-12, dense_output=True)
+        return solve_ivp(
+            lambda _, y: self.rate(y), (0, time), x, "DOP853", rtol=1e-10, atol=1e-12, dense_output=True
+        )
 
     def check(self, orbit, size, accuracy):
         """That a true orbit lies within `accuracy` times `size` of the prediction, and is as stable."""
@@ -114,7 +132,9 @@ class Truth:
             return self.circle(orbit, size)
         normal = self.rate(start)
         found = solved(
-            lambda v: np.append(self.flow(v[:n], v[n]).y[:, -1] - v[:n], (v[:n] - start) @ normal / abs(normal).max()),
+            lambda v: np.append(
+                self.flow(v[:n], v[n]).y[:, -1] - v[:n], (v[:n] - start) @ normal / abs(normal).max()
+            ),
             np.append(start, orbit.period),
             size,
         )
@@ -149,6 +169,8 @@ class Truth:
 
 
 def solved(function, start, size):
-    found = least_squares(lambda v: function(start + v * size), 0 * start, "3-point", gtol=None, xtol=1e-9, max_nfev=30)
+    found = least_squares(
+        lambda v: function(start + v * size), 0 * start, "3-point", gtol=None, xtol=1e-9, max_nfev=30
+    )
     assert abs(found.fun).max() < 1e-7 * size
     return found
