@@ -11,9 +11,10 @@ from symplateau.bifurcations.local import FLIP, PAIR, REST, Local
 from symplateau.bifurcations.locate import locate
 from symplateau.bifurcations.result import Bifurcation
 from symplateau.errors import AssumptionError, InputError
+from symplateau.manifold.arguments import read_system
 from symplateau.manifold.resonance import written
 from symplateau.manifold.solution import serialized
-from symplateau.manifold.system import System, read_system, require_real
+from symplateau.manifold.system import System, require_real
 from symplateau.validation import choice
 
 RULES = {

@@ -22,6 +22,7 @@ from symplateau.manifold.system import System
 from symplateau.manifold.tape import Tape
 from symplateau.series.domains import FLOATS
 from symplateau.series.monomials import monomials
+from symplateau.series.series import Series
 from symplateau.validation import EPS, Array
 
 TOLERANCE = ROUNDINGS * EPS / 2  # the relative error that `manifold` grants a float
@@ -174,21 +175,30 @@ def _second_derivatives(field: TapeField, directions: Array) -> Array:
         basis = monomials(count + len(axes), 2)
         state = np.zeros((len(basis), size))
         state[basis.of_degree(1)] = np.vstack([directions.T, axes])
-        terms = program.nonlinear_terms(basis, float)(state, 2)
-        parts.append(terms[basis.raised[1 : 1 + count, count:] - basis.up_to(1)])
+        terms = program(Series(state, basis)).coefficients
+        parts.append(terms[basis.raised[1 : 1 + count, count:]])
     return np.concatenate(parts, axis=1)
 
 
 def _inverse(matrix: Array, scale: Array) -> tuple[Array, Array]:
     """The inverse that gives the shortest step in units of `scale`, and the kernel, less spare unknowns."""
-    rows, columns = np.ones(len(matrix)), np.append(scale, np.ones(matrix.shape[1] - len(scale)))
-    for _ in range(8):  # Ruiz's equilibration, so that the rank does not depend on the units
+    size, scaled = len(scale), matrix * np.append(scale, np.ones(matrix.shape[1] - len(scale)))
+    inverse, kernel = _pseudoinverse(scaled)
+    free = np.linalg.qr(kernel[:size])[0]
+    if free.size:
+        across = np.pad(free.T, ((0, 0), (0, matrix.shape[1] - size)))
+        inverse = _pseudoinverse(np.vstack([scaled, across]))[0][:, : len(matrix)]
+    return inverse[:size] * scale[:, None], free * scale[:, None]
+
+
+def _pseudoinverse(matrix: Array) -> tuple[Array, Array]:
+    """And the kernel. Ruiz's equilibration comes first, so that the rank does not depend on the units."""
+    rows, columns = np.ones(len(matrix)), np.ones(matrix.shape[1])
+    for _ in range(8):
         sizes = abs(matrix) * columns * rows[:, None]
         for factors, largest in ((rows, sizes.max(axis=1)), (columns, sizes.max(axis=0))):
             factors /= np.sqrt(np.where(largest > 0, largest, 1))
     left, values, right = np.linalg.svd(matrix * columns * rows[:, None])
     rank = int((values > 10 * EPS * values[0]).sum())
-    inverse = (right[:rank].T / values[:rank]) @ left[:, :rank].T * rows * columns[:, None]
-    inverse = inverse[: len(scale)] / scale[:, None]
-    free = np.linalg.qr((right[rank:] * columns).T[: len(scale)] / scale[:, None])[0]
-    return (inverse - free @ (free.T @ inverse)) * scale[:, None], free * scale[:, None]
+    inverse = (right[:rank].T / values[:rank]) @ left[:, :rank].T
+    return inverse * rows * columns[:, None], (right[rank:] * columns).T

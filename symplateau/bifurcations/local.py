@@ -12,9 +12,9 @@ import numpy as np
 import sympy as sp
 
 from symplateau.bifurcations.measured import Measured, SignTests
-from symplateau.manifold.normal_form import parts
+from symplateau.manifold.polar import parts
 from symplateau.manifold.reader import Reader
-from symplateau.manifold.reduce import _reduction
+from symplateau.manifold.reduce import reduction_of
 from symplateau.manifold.result import CenterManifold
 from symplateau.manifold.system import System
 from symplateau.manifold.terms import Powers
@@ -32,7 +32,7 @@ class Local:
     def __init__(self, system: System, uncertainty: Array | None = None) -> None:
         self.system, self.discrete = system, system.discrete
         self.uncertainty = uncertainty if uncertainty is not None and uncertainty.any() else None
-        build = functools.partial(_reduction, system, "center", 1, None, None)
+        build = functools.partial(reduction_of, system, "center", 1, None, None)
         reduction = build()
         self.manifold, self.split = CenterManifold(reduction, build), reduction.split
         self.tests = SignTests(getattr(self.split, "conditions", system.conditions))
@@ -159,5 +159,5 @@ class Local:
 
     def why_neutral(self) -> str | None:
         """Why every nonlinear term vanishes, if the equations show that they do."""
-        case = Reader(_reduction(self.system, "center", LOWEST_ORDER, None, None)).neutral()
+        case = Reader(reduction_of(self.system, "center", LOWEST_ORDER, None, None)).neutral()
         return case.reason if case else None

@@ -174,7 +174,7 @@ def _leading(local: Local) -> tuple[int, Measured, str | None]:
     """The degree and the coefficient of the first nonlinear term. Or 0, and perhaps a reason."""
     rests = local.roles == (REST,)
     for degree in range(2 if rests else 3, HIGHEST_ORDER + 1, 1 if rests else 2):
-        if degree == 5 - rests and local.roles != (FLIP,) and (neutral := local.why_neutral()):
+        if degree == HIGHEST_ORDER - rests and local.roles != (FLIP,) and (neutral := local.why_neutral()):
             return 0, Measured(), neutral
         local.extend(degree)
         value = local.growth[0][local.key(*[0] * (degree if rests else degree // 2))]

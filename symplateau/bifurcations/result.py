@@ -133,7 +133,6 @@ class Bifurcation:
         """
         if not self._multiplicity and (REST in self._roles or not self.is_center):
             raise AssumptionError(f"No branch can be predicted at this degenerate point.\n{self}")
-        predictor = self._predictor
         if not isinstance(value, Mapping):
             numbers = real_array(value, "value")
             names = self.parameters if numbers.ndim else [self.parameter or self.parameters[0]]
@@ -145,7 +144,7 @@ class Bifurcation:
         if free := sp.Tuple(*self.at.values()).free_symbols:
             raise InputError(f"A branch needs numbers, but {min(free, key=str)} has no value.")
         shifts = [real(value[p], "value") - float(self.at[p]) if p in value else 0 for p in self.parameters]
-        return predictor(np.array(shifts, float))
+        return self._predictor(np.array(shifts, float))
 
     def __repr__(self) -> str:
         adjective = self.direction or self.criticality

@@ -163,8 +163,9 @@ class Truth:
         curve, angle = (found.x * size + start)[:-1].reshape(count, n), found.x[-1] * size + start[-1]
         turn = np.kron(at(np.eye(count), grid + angle), np.eye(n))
         transfer = np.linalg.eigvals(np.linalg.solve(turn, found.jac[:-1, :-1] / size + turn))
-        smooth = transfer[abs(np.angle(transfer)) < 0.1]  # the others are these, turned
-        multipliers = np.array(sorted(smooth, key=lambda z: abs(z - 1))[1:] or [0])
+        # Each multiplier comes once for each wave, turned by it. The shortest waves are not resolved.
+        moduli = np.median(np.sort(abs(transfer)).reshape(n, count), axis=1)
+        multipliers = np.delete(moduli, abs(moduli - 1).argmin())
         return at(curve, np.linspace(0, 2 * np.pi, 300)), multipliers, 2 * np.pi / angle
 
 

@@ -24,7 +24,6 @@ LORENZ = [10 * (y - x), mu * x - y - x * z, x * y - R(8, 3) * z]
         (mu**2 * x - x**3, "pitchfork", True, False, "undetermined"),
         (mu**2 + x**2, "fold", True, False, "undetermined"),
         (mu**2 - x**2, "transcritical", True, True, "supercritical"),
-        (mu * x, "transcritical", False, True, "undetermined"),
         (sp.tanh((1 + mu) * x) - x, "pitchfork", True, True, "supercritical"),
     ],
 )
@@ -32,6 +31,11 @@ def test_degenerate_points_on_a_line(rate, kind, nondegenerate, transversal, cri
     found = bifurcation([rate], [x], [mu], [start, 2 * start])
     assert (found.kind, found.nondegenerate, found.transversal) == (kind, nondegenerate, transversal)
     assert found.criticality == criticality
+
+
+def test_a_line_of_equilibria_is_named():
+    found = bifurcation([mu * x, x**2 * mu - y], [x, y], [mu], [0, 0, 0])
+    assert not found.nondegenerate and "consists of equilibria" in repr(found)
 
 
 def test_a_pair_that_only_touches_the_axis_is_not_transversal():
@@ -48,8 +52,9 @@ def test_a_pair_that_only_touches_the_axis_is_not_transversal():
 def test_the_error_of_the_parameter_reaches_the_verdict():
     """The field fixes μ only to about 1e-7, and l1 vanishes with it."""
     growth = sp.expand(1e-6 * (mu - 1.3)) + 1.0 - sp.exp(1e-6 * (1.3 - mu)) + (mu - 1.3) * (x**2 + y**2)
+    growth -= (x**2 + y**2) ** 2
     found = bifurcation([growth * x - y, growth * y + x], [x, y], [mu], [0, 0, 1.301])
-    assert found.criticality == "undetermined" and not found.nondegenerate
+    assert (found.kind, found.coefficients["l1"]) == ("bautin", 0)
     assert abs(found.at[mu] - 1.3) <= found.errors[mu]
 
 
