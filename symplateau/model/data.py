@@ -53,6 +53,7 @@ class Data:
         )
         if weights.min() < 0 or weights.max() == 0:
             raise InputError("`weights` cannot be negative, and at least one must be positive.")
+        self.given_weights: Array = weights.copy()  # scaling rounds them
         weights = weights / weights.max()
         # Column-major, because the network reads one input of all samples at a time.
         self.inputs: Array = np.array(inputs, order="F")
@@ -204,11 +205,8 @@ class Data:
 
     def table(self, domain: Domain) -> Table:
         """The inputs, targets and weights as numbers of `domain`."""
-        return (
-            domain.from_floats(self.inputs),
-            domain.from_floats(self.targets),
-            domain.from_floats(self.weights),
-        )
+        inputs, targets, weights = map(domain.from_floats, (self.inputs, self.targets, self.given_weights))
+        return inputs, targets, self.weights if domain.dtype is float else weights / weights.sum()
 
     def exact_targets(self, inputs: Array, domain: Domain) -> Array:
         """The targets in `domain`, without noise, given these data's `inputs` in it."""
@@ -247,6 +245,7 @@ class GaussianData(Data):
 
     inputs: Any = property(lambda self: self._samples.inputs)
     targets: Any = property(lambda self: self._samples.targets)
+    given_weights: Any = property(lambda self: self._samples.given_weights)
     weights: Any = property(lambda self: self._samples.weights)
 
     @property
@@ -277,11 +276,11 @@ class GaussianData(Data):
         return self.distribution.teacher(inputs, domain)
 
     def table(self, domain: Domain) -> Table:
-        inputs = domain.from_floats(self.inputs)
+        inputs, _, weights = super().table(domain)
         targets = self.exact_targets(inputs, domain)
         if self.noise:
             targets = targets + domain.from_floats(self.targets - self.distribution.teacher(self.inputs))
-        return inputs, targets, domain.from_floats(self.weights)
+        return inputs, targets, weights
 
     def _on(self, rule: GridRule) -> "GaussianData":
         """The same distribution on another grid."""

@@ -85,8 +85,7 @@ class ExpressionTeacher:
         """The teacher as a sum of continuous functions of one linear form each, if it is written as one."""
         columns: dict[tuple[Activation, _Line], list[sp.Expr]] = {}
         for output, expression in enumerate(self.expressions):
-            exact = expression.xreplace({x: sp.Rational(x) for x in expression.atoms(sp.Float)})
-            for weight, term in _terms(exact):
+            for weight, term in _terms(_rational(expression)):
                 if (unit := self._unit(term)) is None:
                     return None
                 columns.setdefault(unit, [sp.S.Zero] * len(self.expressions))[output] += weight
@@ -143,6 +142,10 @@ class ExpressionTeacher:
         return {part: line for argument in node.args for part, line in self._lines(argument).items()}
 
 
+def _rational(expression: sp.Expr) -> sp.Expr:
+    return expression.xreplace({x: sp.Rational(x) for x in expression.atoms(sp.Float)})
+
+
 def _terms(expression: sp.Expr) -> list[tuple[sp.Expr, sp.Expr]]:
     """The expression as a sum of constants times terms; a constant factor is distributed over a sum."""
     found = []
@@ -159,6 +162,8 @@ def _terms(expression: sp.Expr) -> list[tuple[sp.Expr, sp.Expr]]:
 def _compiled(
     variables: tuple[sp.Symbol, ...], expressions: tuple[sp.Expr, ...], domain: Domain
 ) -> Callable[..., tuple[Array, ...]]:
+    if domain.target != "numpy":  # rewriting would compute with a float, and round it
+        expressions = tuple(map(_rational, expressions))
     form = accurate if domain.target == "numpy" else stabilize
     kernel = Kernel("targets", "The teacher.", variables, list(map(form, expressions)))
     module = domain.load(module_source("Generated in memory.", [kernel], domain.target))

@@ -25,7 +25,6 @@ STANDARD_ERRORS = 4
 _FIRST_GRID = {1: Grid((12,), 9.0), 2: Grid((4, 4), 8.0), 3: Grid((1, 1, 1), 7.5)}
 _DEFAULT_SAMPLES, _DEFAULT_NUMBERS = 2**16, 2**23  # the latter is 64 MB
 _MAX_PRECISE_NODES = 10_000  # a few seconds in mpmath
-_FEATURE_WIDTH = 4.0  # tanh, exp and their like are monotone or flat over a shorter stretch of their argument
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +60,7 @@ class Gaussian:
         return np.hstack([targets, targets**2, targets * growth, np.abs(self.teacher.arguments(inputs)[1])])
 
     def features(self, points: Array) -> Array:
-        """A bump with long tails wherever a function in the teacher may change quickly.
-
-        A narrow peak can fall between all the nodes of a rule, but these tails cannot.
-        """
-        arguments = np.nan_to_num(self.teacher.arguments(self.inputs(points))[0])
-        with np.errstate(over="ignore"):
-            return np.column_stack([np.ones(len(points)), 1 / (1 + (arguments / _FEATURE_WIDTH) ** 2)])
+        return quadrature.bumps(self.teacher.arguments(self.inputs(points))[0])
 
 
 @dataclass(frozen=True, eq=False)

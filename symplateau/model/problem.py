@@ -330,6 +330,7 @@ class Problem(Objective):
     def natural_units(self, theta: Array) -> Array:
         return self.sums.natural_units(theta)
 
+    @np.errstate(all="ignore")
     def rounding(self, theta: Array) -> Rounding:
         return self.sums.rounding(theta, self.penalty)
 
@@ -351,7 +352,7 @@ def _matched(network: Network, data: Data, loss: Loss) -> Data:
     if not loss.separable and data.shape[1] == 1:
         if not np.isin(data.targets, np.arange(outputs)).all():
             raise InputError(f"Class numbers must be integers from 0 to {outputs - 1}.")
-        data = Data(data.inputs, data.targets == np.arange(outputs), data.weights)
+        data = Data(data.inputs, data.targets == np.arange(outputs), data.given_weights)
     if data.shape != (inputs, outputs):
         raise InputError(
             f"The network maps {inputs} inputs to {outputs} outputs, but the data have "

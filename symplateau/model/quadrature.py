@@ -23,6 +23,7 @@ _MAX_CONFIRMED = 1_000_000
 _MAX_RADIUS = 30.0
 _COARSEST = 0.35  # the step that the Gaussian itself needs
 _LEVELS_PER_OCTAVE = 4
+_FEATURE_WIDTH = 4.0  # tanh, exp and their like are monotone or flat over a shorter stretch of their argument
 _GOLDEN = (1 + math.sqrt(5)) / 2
 _STRETCH = 4.0  # x = 4 sinh(t/4): steps widen as fast as the falling weight allows
 
@@ -108,6 +109,17 @@ def probes(dimension: int) -> Array:
     points = np.random.default_rng(0).normal(size=(32, dimension))
     points[0] = 0
     return points
+
+
+@np.errstate(over="ignore")
+def bumps(arguments: Array) -> Array:
+    """A column of ones, and a bump with long tails wherever one of a formula's `arguments` (S, k) is small.
+
+    A narrow peak of the formula can fall between all the nodes of a rule, but these tails cannot.
+    """
+    return np.column_stack(
+        [np.ones(len(arguments)), 1 / (1 + (np.nan_to_num(arguments) / _FEATURE_WIDTH) ** 2)]
+    )
 
 
 def fit(integrand: Integrand, start: Grid, tolerance: float) -> tuple[Grid, float]:

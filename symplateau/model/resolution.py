@@ -8,10 +8,26 @@ from symplateau.model import quadrature
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Activation, Loss
 from symplateau.model.quadrature import Demand
+from symplateau.model.teachers import Teacher
 from symplateau.validation import Array
 
 _NUDGE = 1e-4
 _SPREAD = 4.0  # of the pre-activations on which an activation is measured
+
+
+def features(activation: Activation, sums: Array) -> Array:
+    """`quadrature.bumps` for the functions inside a user's activation, at these sums."""
+    if isinstance(activation.source, str):
+        return np.ones((len(sums), 1))
+    return quadrature.bumps(_formula(activation).arguments(sums[:, None])[0])
+
+
+@functools.lru_cache(maxsize=256)
+def _formula(activation: Activation) -> Teacher:
+    from symplateau.model.expressions import ExpressionTeacher  # SymPy is slow to import
+    from symplateau.symbolic.catalog import a
+
+    return ExpressionTeacher((a,), (activation.source,))
 
 
 @functools.lru_cache(maxsize=256)
@@ -23,7 +39,10 @@ def density(activation: Activation) -> float:
     def squares(points: Array) -> Array:
         return np.hstack(activation.jet(_SPREAD * points, 2)) ** 2
 
-    grid, _ = quadrature.fit(squares, quadrature.Grid((0,), 8.0), 1e-8)
+    grid, _ = quadrature.fit(
+        lambda x: features(activation, _SPREAD * x[:, 0]), quadrature.Grid((0,), 8.0), 0.1
+    )
+    grid, _ = quadrature.fit(squares, grid, 1e-8)
     return 1 / (_SPREAD * quadrature.step(grid.levels[0]))
 
 

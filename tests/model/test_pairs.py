@@ -301,3 +301,27 @@ def test_a_product_of_three_directions_has_its_closed_form(seed):
     true = (1 - np.exp(-2 * w @ w)) / 4 + w[:3].prod() * np.exp(-w @ w / 2) + 1 / 2
     estimate = problem.estimate_loss([*w, 1])
     assert abs(estimate.value - true) < estimate.error < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("teacher", "square"),
+    [
+        (sp.exp(3 * a), math.exp(18)),
+        (sp.sin(50 * a), 0.5),
+        (abs(a) ** 1.5, 2 * math.sqrt(2 / math.pi)),
+        (sp.exp(a**2 / 8), math.sqrt(2)),
+        (
+            a * sp.exp(-((1000 * a - 400) ** 2)),
+            mpmath.quad(
+                lambda x: x**2 * mpmath.exp(-2e6 * (x - 0.4) ** 2) * mpmath.npdf(x), [0.39, 0.4, 0.41]
+            ),
+        ),
+    ],
+    ids=["grows", "oscillates", "singular", "grows as a square", "narrow"],
+)
+def test_awkward_units_keep_their_digits(teacher, square):
+    problem = spl.Problem(
+        spl.Network([4, 1, 1], "relu", False), spl.Data.gaussian(teacher, [a, *sp.symbols("x:3")])
+    )
+    assert problem.exact
+    assert_allclose(2 * problem.loss([1, 1, 0, 0, 0]), float(square), rtol=1e-12)

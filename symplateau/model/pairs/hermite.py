@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from symplateau.errors import LimitError
 from symplateau.model.nonlinearities import Activation
 from symplateau.model.pairs.geometry import Geometry, Plain, nonzero
 from symplateau.model.resolution import density
@@ -25,20 +26,27 @@ _MOST_REACH = 36  # deviations; the density is still a float there
 def hermite_table(
     first: Activation, second: Activation, pair: Geometry, order: int, domain: Domain, digits: int
 ) -> tuple[Plain, float] | None:
-    """The entries with j + k ≤ order, and their relative error. None if floats cannot reach `digits`."""
+    """The entries with j + k ≤ order, and their relative error. None if a unit is too steep."""
     size_a, size_b = pair.var_a**0.5, pair.var_b**0.5
-    sides = [(first, pair.mean_a, size_a), (second, pair.mean_b.T, size_b.T)]
+    rows_lead = (
+        first == second
+        and all(  # the rows' units are also the first columns
+            np.array_equal(row.T, column[:, : len(row)]) for row, column in (pair[0:2], pair[2:4])
+        )
+    )
     most = _MOST_TERMS if domain.dtype is float else _MOST_PRECISE_TERMS
     # A frequency f of φ² needs about f² terms for 16 digits. Fewer nodes could alias it unseen.
-    frequency = max(2 * math.pi * density(function) * float(size.max()) for function, _, size in sides)
-    if not frequency**2 <= most and domain.dtype is float:
+    frequency = max(_frequency(first) * float(size_a.max()), _frequency(second) * float(size_b.max()))
+    if not frequency**2 <= _MOST_TERMS:
         return None
     terms = _rounded_up(min(most, (frequency * digits / 16) ** 2))
     while True:
-        (left, error_a), (right, error_b) = (
-            _coefficients(*side, order, terms, domain, digits) for side in sides
-        )
-        error = max(error_a, error_b)
+        right, error = _coefficients(second, pair.mean_b.T, size_b.T, order, terms, domain, digits)
+        if rows_lead:
+            left = right[:, : len(size_a)]
+        else:
+            left, left_error = _coefficients(first, pair.mean_a, size_a, order, terms, domain, digits)
+            error = max(error, left_error)
         if error <= 10.0**-digits or (terms == most and domain.dtype is not float):
             break
         if terms == most:
@@ -52,6 +60,14 @@ def hermite_table(
     np.cumprod(powers, axis=-1, out=powers)
     by_second = functools.cache(lambda k: powers * right[k])
     return functools.cache(lambda j, k: (by_second(k) @ left[j][..., None])[..., 0]), error
+
+
+@functools.lru_cache(maxsize=256)
+def _frequency(function: Activation) -> float:
+    try:
+        return 2 * math.pi * density(function)
+    except LimitError:  # it is too sharp, or grows too fast, for any one step
+        return np.finfo(float).max ** 0.25
 
 
 def _rounded_up(terms: float) -> int:
@@ -74,7 +90,7 @@ def _coefficients(
             break
         reach += 4  # the activation grows fast
     if domain.dtype is float:
-        coefficients = values @ functions
+        coefficients = (values.reshape(-1, len(nodes)) @ functions).reshape(*values.shape[:2], terms)
     else:
         mp: Any = domain.context  # type: ignore[attr-defined]
         whole = np.frompyfunc(lambda x: int(mp.ldexp(x, 2 * mp.prec)), 1, 1)(values)

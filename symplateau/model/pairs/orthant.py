@@ -25,8 +25,6 @@ def divisor(values: Array, domain: Any) -> Array:
 def orthant(h: Array, k: Array, rho: Array, s: Array, domain: Any) -> tuple[Array, Array]:
     """P(a > 0, b > 0) for unit variances, the means h and k and s² = 1 - ρ²; and (k - ρh)/s.
 
-    In balls, an s of exactly 0 must mean that a and b are one unit.
-
     References
     ----------
     D. B. Owen, Tables for computing bivariate normal probabilities, Ann. Math. Statist. 27 (1956).
@@ -68,6 +66,11 @@ def _enclosed(h: Any, k: Any, rho: Any, s: Any) -> tuple[Any, Any]:
     h, k, rho, s = map(arb, (h, k, rho, s))
     first, second = ((-x / arb(2).sqrt()).erfc() / 2 for x in (h, k))
     if s == 0:
+        if not (rho > 0 and h.mid() == k.mid()):
+            raise AssumptionError(
+                "Two kinks are exactly parallel, as in one input or within one unit, and balls cannot "
+                "enclose their integrals."
+            )
         return first, s
     angle = arb.atan2(rho, s)
 
