@@ -6,6 +6,7 @@ import numpy as np
 
 from symplateau.claims.cases import biased, indefinite
 from symplateau.claims.registry import Evidence, claim
+from symplateau.claims.teachers import safran_shamir
 from symplateau.examples import example1, example2
 from symplateau.plateau import Plateau, Verdict
 from symplateau.proof import prove
@@ -41,3 +42,13 @@ def second_with_tanh() -> Evidence:
 @claim("A network with biases has a Milnor-like attractor")
 def with_biases() -> Evidence:
     return _line(biased(), Verdict.MINIMUM, Verdict.SADDLE)
+
+
+@claim("Safran and Shamir's point is a strict local minimum, and not a global one")
+def spurious_minimum() -> Evidence:
+    problem, theta = safran_shamir()
+    proof = prove(problem, theta, digits=_DIGITS)
+    is_spurious = proof.verdict == Verdict.MINIMUM and proof.loss > 0  # the teacher's own weights give 0
+    distance = np.abs(from_matrix(proof.theta).astype(float).ravel() - theta).max()
+    text = f"its loss is in {proof.loss.str(_DIGITS)}; the floats' θ is off by"
+    return Evidence(text, distance if is_spurious else math.inf, _TOLERANCE, proved=True)

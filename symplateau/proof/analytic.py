@@ -18,7 +18,7 @@ from symplateau.validation import Array
 _UNKNOWN = acb(arb.nan(), arb.nan())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Affine(Arithmetic):
     """offset + slopes·ξ, for ξ in a `region` of balls. It stays so through sums and constant factors.
 

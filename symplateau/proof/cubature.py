@@ -27,11 +27,12 @@ Integrand = Callable[[Array, Balls], Array]  # one point (n,) and its domain, to
 Cell = tuple[tuple[float, float], ...]  # the center and the half-width on each axis; binary, and so exact
 
 MAX_NODES = 1_000_000
+_LEAST_NODES = 3  # for each digit on each axis: a constant integrand takes that many
 _MAX_CELLS = 5_000
 _MAX_RADIUS = 1_024
 _ELLIPSES = (11.0, 7.0, 5.0, 3.5, 2.5, 2.0)  # each needs about a quarter more points than the one before
 _TYPICAL_CELLS = 100  # among which the tolerance is shared; the errors themselves are added up
-_ADVICE = "Lower `digits`, or use samples."
+_ADVICE = "Lower `digits`, or use fewer units or samples in place of the expectation."
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ class Rule:
     error: Array  # balls about 0
 
 
-def gaussian_rule(integrand: Integrand, dimension: int, digits: int) -> Rule:
+def gaussian_rule(integrand: Integrand, dimension: int, digits: int, most_nodes: float = MAX_NODES) -> Rule:
     """A rule whose error is about 10^-digits of each entry's size. Call it inside `with Balls(...)`."""
+    # Planning evaluates the integrand, so first refuse what the density alone would need.
+    validation.within_limit((_LEAST_NODES * digits) ** dimension, most_nodes, "nodes or more", _ADVICE)
     plan = _Plan(integrand, dimension, digits)
     with Balls(15):  # bounds need few digits
         radius, error = plan.box()
@@ -62,7 +65,7 @@ def gaussian_rule(integrand: Integrand, dimension: int, digits: int) -> Rule:
             cells.append(cell)
             degrees.append(found[0])
             error += found[1]
-            validation.within_limit(sum(map(math.prod, degrees)), MAX_NODES, "nodes or more", _ADVICE)
+            validation.within_limit(sum(map(math.prod, degrees)), most_nodes, "nodes or more", _ADVICE)
         if pending:
             raise AssumptionError(
                 "The integrand is too steep, or not analytic near the real inputs, so the error of a "
@@ -98,7 +101,7 @@ class _Plan:
 
     def rule_on(self, cell: Cell) -> tuple[tuple[int, ...], Any] | int:
         """The points on each axis, and the error; or else the axis along which to halve the cell."""
-        volume = math.prod(2 * half for _, half in cell)
+        volume = math.prod(2 * arb(half) for _, half in cell)
         allowed = self.tolerance / _TYPICAL_CELLS
         degrees, error = [], arb(0)
         for axis in sorted(range(self.dimension), key=lambda axis: -cell[axis][1]):

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from flint import arb
+from flint import arb, fmpq, fmpq_mat
 
 from symplateau import validation
 from symplateau.errors import AssumptionError, LimitError
@@ -13,7 +13,8 @@ from symplateau.model.backprop import Block, backpropagate
 from symplateau.model.data import GaussianData
 from symplateau.model.hessian import dense_hessian
 from symplateau.plateau.shares import split_unit
-from symplateau.proof.cubature import gaussian_rule
+from symplateau.proof.cubature import MAX_NODES, gaussian_rule
+from symplateau.proof.inertia import eigenvalue_signs
 from symplateau.series.balls import Balls
 from symplateau.series.domains import FLOATS
 from symplateau.validation import Array
@@ -21,6 +22,9 @@ from symplateau.validation import Array
 MAX_PARAMETERS = 300
 MAX_WORK = 1e8  # products of balls in one Hessian: about half a minute
 _UNIT_WORK = 30  # products that take as long as a unit's functions
+_PAIR_WORK = 300  # likewise for the closed forms of a pair of units
+_ORTHANT_WORK = 5_000  # and with biases, where they hold an integral
+_PRODUCT_DIGITS = 33  # they hold a product of two floats exactly, so that a determinant of 0 stays 0
 _BLOCK = 2_048  # samples at a time
 _NEIGHBOURHOOD = 0.01  # in natural units: one rule serves every θ this near, and its bounds stay tight
 
@@ -51,6 +55,10 @@ class Enclosure:
     def work_at(self, digits: int) -> float:
         """The work of one Hessian at another precision, roughly."""
         return self.work * max(1.0, digits / 100)
+
+    def set_work(self, work: float) -> None:
+        self.work, advice = work, "Use fewer samples or units, or lower `digits`."
+        validation.within_limit(self.work_at(self.digits), MAX_WORK, "products of balls", advice)
 
 
 class _Sums(Enclosure):
@@ -97,12 +105,11 @@ class _Sums(Enclosure):
             M.reshape(-1, p),
         )
 
-    def count_work(self, points: int) -> None:
+    @property
+    def point_work(self) -> float:
         network = self.problem.network
         products = network.size**2 * (1 if len(network.activations) == 1 else 6)
-        self.work = points * (products + _UNIT_WORK * sum(network.sizes[1:]))
-        advice = "Use fewer samples or units, or lower `digits`."
-        validation.within_limit(self.work_at(self.digits), MAX_WORK, "products of balls", advice)
+        return products + _UNIT_WORK * sum(network.sizes[1:])
 
 
 class _Samples(_Sums):
@@ -110,7 +117,7 @@ class _Samples(_Sums):
 
     def __init__(self, problem: Problem, unit: tuple[int, int] | None, domain: Balls, digits: int) -> None:
         super().__init__(problem, unit, domain, digits)
-        self.count_work(len(problem.data))
+        self.set_work(len(problem.data) * self.point_work)
         inputs, targets, weights = problem.data.table(domain)
         self.block = inputs.T, targets.T, weights / weights.sum()
 
@@ -125,7 +132,8 @@ class _Quadrature(_Sums):
         super().__init__(problem, unit, domain, digits)
         assert isinstance(problem.data, GaussianData)
         self.data = problem.data
-        self.factor = _cholesky(domain.from_floats(self.data.cov))
+        _require_semidefinite(self.data, domain)
+        self.factor = _cholesky(domain.from_floats(self.data.cov), domain.digits)
         if len(self.factor) == 2:
             self.factor = self.factor @ _along_the_ridge(self.data, self.factor.astype(float))
         self.covered: Array | None = None  # the ball of θ on which the rule's error is bounded
@@ -148,8 +156,9 @@ class _Quadrature(_Sums):
         def integrand(point: Array, domain: Balls) -> Array:
             return self.terms(covered, 2, (*self._at(point[:, None], domain), np.array([arb(1)])), domain)
 
-        rule = gaussian_rule(integrand, len(self.factor), self.digits)
-        self.count_work(len(rule.weights))
+        most_nodes = min(MAX_NODES, MAX_WORK / self.point_work)
+        rule = gaussian_rule(integrand, len(self.factor), self.digits, most_nodes)
+        self.set_work(len(rule.weights) * self.point_work)
         self.block, self.error = (*self._at(rule.points, self.domain), rule.weights), rule.error
 
     def _at(self, points: Array, domain: Balls) -> tuple[Array, Array]:
@@ -157,15 +166,28 @@ class _Quadrature(_Sums):
         return inputs, self.data.exact_targets(inputs.T, domain).T
 
 
-def _cholesky(cov: Array) -> Array:
+def _require_semidefinite(data: GaussianData, domain: Balls) -> None:
+    """Rounding can make a singular covariance indefinite, and no distribution has that one."""
+    cov = data.distribution.covariance.given
+    if cov.ndim < 2:
+        return
+    signs = eigenvalue_signs(domain.from_floats(cov))
+    if signs.min() == 0:  # exactly, it is semidefinite if det(x I + cov) has no negative coefficient
+        negated = fmpq_mat([[-fmpq(*entry.as_integer_ratio()) for entry in row] for row in cov.tolist()])
+        signs = np.array([-int(coefficient < 0) for coefficient in negated.charpoly().coeffs()])
+    if signs.min() < 0:
+        raise AssumptionError(
+            "Taken exactly, `cov` is not positive semidefinite. Add a little to its diagonal."
+        )
+
+
+def _cholesky(cov: Array, digits: int) -> Array:
     first = cov[0, 0].sqrt()
     if len(cov) == 1:
         return np.array([[first]])
-    cross = (cov[0, 1] + cov[1, 0]) / 2
-    determinant = cov[0, 0] * cov[1, 1] - cross * cross
-    if not determinant >= 0:
-        raise AssumptionError("Taken exactly, `cov` is not positive semidefinite.")
-    return np.array([[first, arb(0)], [cross / first, determinant.sqrt() / first]])
+    with Balls(max(digits, _PRODUCT_DIGITS)):
+        determinant = cov[0, 0] * cov[1, 1] - cov[0, 1] * cov[0, 1]
+    return np.array([[first, arb(0)], [cov[0, 1] / first, determinant.sqrt() / first]])
 
 
 def _along_the_ridge(data: GaussianData, factor: Array) -> Array:
@@ -187,14 +209,28 @@ def _along_the_ridge(data: GaussianData, factor: Array) -> Array:
 class _ClosedForms(Enclosure):
     """A student and a teacher whose expectations over pairs of units have a closed form."""
 
-    def __call__(self, theta: Array, order: int) -> Derivatives:
-        problem, empty = self.problem, np.zeros((0, 0), object)
-        self.work = problem.size**2 * _UNIT_WORK
-        loss, gradient, hessian, error = problem.evaluate(theta, order, self.domain)
-        if error:
+    def __init__(self, problem: Problem, unit: tuple[int, int] | None, domain: Balls, digits: int) -> None:
+        super().__init__(problem, unit, domain, digits)
+        assert isinstance(problem.data, GaussianData)
+        network, teacher = problem.network, problem.sums.teacher
+        if unit and not network.activations[0].smooth:
             raise AssumptionError(
-                "This teacher's weights were computed in floats. Prove the original problem."
+                "With a kink, the loss has no Hessian in balls where two copies meet, so H has no enclosure. "
+                "prove(plateau.narrow, plateau.minimum.theta) is about the narrower network alone."
             )
+        inputs, students = network.sizes[:2]
+        units = students + len(teacher.weights)
+        pair = _ORTHANT_WORK * digits / 30 if network.biases[0] or teacher.biases.any() else _PAIR_WORK
+        products = _UNIT_WORK * problem.size * students * (units + inputs)
+        self.set_work(units**2 * (pair + inputs) + products + problem.size * students * units * inputs)
+        _require_semidefinite(problem.data, domain)
+        # The Hessian of a problem is 0 in the frozen parameters, but the moments are not.
+        self.unfrozen = Problem(network, problem.data, scale=problem.scale, penalty=problem.penalty)
+
+    def __call__(self, theta: Array, order: int) -> Derivatives:
+        empty = np.zeros((0, 0), object)
+        loss, gradient, hessian, error = self.unfrozen.evaluate(theta, order, self.domain)
+        assert not error, "`closed_form` rules out a rule of integration, and a teacher that was rounded"
         moments = self._moments(theta, *self.unit) if order == 2 and self.unit else (empty, empty)
         return Derivatives(loss, gradient, hessian if order == 2 else empty, *moments)
 

@@ -16,7 +16,7 @@ from symplateau.series.balls import REAL_FUNCTIONS, Balls
 _ZERO, _ONE, _INFINITY = arb(0), arb(1), arb.pos_inf()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # equal bounds do not make equal functions
 class Envelope(Arithmetic):
     """A real function f of ξ, wherever r = max |ξ_i| is at least 1. Every field is an exact bound.
 

@@ -9,7 +9,7 @@ import numpy as np
 from flint import arb
 
 from symplateau import validation
-from symplateau.errors import AssumptionError, InputError, UnprovedError
+from symplateau.errors import AssumptionError, InputError, LimitError, UnprovedError
 from symplateau.model import Problem
 from symplateau.plateau import Plateau
 from symplateau.plateau.rule import Signs
@@ -59,7 +59,7 @@ def prove(subject: Plateau | Problem, theta: Any = None, *, digits: int = 30) ->
     AssumptionError
         If a function has no enclosure, as at a kink.
     LimitError
-        Past 300 parameters, or 1e8 for samples × parameters².
+        Past 300 parameters, or 1e8 for samples × parameters², or as much work on closed forms.
 
     References
     ----------
@@ -100,6 +100,10 @@ def _with_enough_digits(
                     break
             except UnprovedError as error:
                 failure = error
+            except LimitError:
+                if doublings_left == _DOUBLINGS:
+                    raise
+                break  # the last attempt stands
         working *= 2
         if not doublings_left or enclose.work_at(working) > _RETRY_WORK:
             break
@@ -133,6 +137,7 @@ def _about_plateau(plateau: Plateau, point: CriticalPoint, digits: int) -> Plate
     if minimizer.index:
         raise UnprovedError("The inequality Hessian > 0 failed: the narrower loss has a saddle there.")
     incoming, outgoing = narrow.network.unit_indices(plateau.layer, plateau.unit)
+    hessian = hessian - np.diag(narrow.penalty)  # the moments are those of the data
     moments = {
         "H": H,
         "M": M,

@@ -3,10 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from flint import arb, arb_mat
+
 from symplateau.model import Problem
 from symplateau.plateau.rule import Signs, Verdict, count_directions, judge
 from symplateau.plateau.shares import exact_shares
 from symplateau.proof.statement import Statement, hypotheses
+from symplateau.series.balls import as_integers, from_integers
+
+# Printing rounds a ball outwards, and the wider ball may hold other critical points.
+_EXISTENCE = "L has an isolated critical point within the enclosures below."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,9 +58,26 @@ class Proof:
     def __repr__(self) -> str:
         return self._statement().text()
 
+    def __getstate__(self) -> tuple[dict[str, Any], ...]:
+        """The plain fields, the balls and the matrices; python-flint cannot pickle the last two itself."""
+        fields = vars(self)
+        balls = {name: as_integers(value) for name, value in fields.items() if isinstance(value, arb)}
+        matrices = {
+            name: [list(map(as_integers, row)) for row in value.tolist()]
+            for name, value in fields.items()
+            if isinstance(value, arb_mat)
+        }
+        return {name: fields[name] for name in fields.keys() - {*balls, *matrices}}, balls, matrices
+
+    def __setstate__(self, state: tuple[dict[str, Any], ...]) -> None:
+        plain, balls, matrices = state
+        vars(self).update(plain, **{name: from_integers(parts) for name, parts in balls.items()})
+        for name, rows in matrices.items():
+            vars(self)[name] = arb_mat([list(map(from_integers, row)) for row in rows])
+
     def _statement(self) -> Statement:
         kind = "a strict local minimum" if not self.index else f"a saddle of index {self.index}"
-        theorem = [f"The ball θ below holds exactly one critical point of L, and that is {kind}."]
+        theorem = [f"{_EXISTENCE} It is {kind}."]
         return Statement(theorem, hypotheses(self.problem), self._enclosures(), self.digits)
 
     def _enclosures(self) -> dict[str, Any]:
@@ -123,8 +146,12 @@ class PlateauProof(Proof):
 
     @property
     def is_attractor(self) -> bool:
-        """Whether the line is proved to be a Milnor-like attractor: part minima, and part saddles."""
-        return {self.classify(0.5), self.classify(2)} == {Verdict.MINIMUM, Verdict.SADDLE}
+        """Whether the line is proved to be a Milnor-like attractor: part minima, and part saddles.
+
+        A frozen outgoing weight fixes λ, so that there is no such line.
+        """
+        verdicts = {self.classify(0.5), self.classify(2)}
+        return self.signs.shares_learn and verdicts == {Verdict.MINIMUM, Verdict.SADDLE}
 
     @property
     def is_complete(self) -> bool:
@@ -132,10 +159,11 @@ class PlateauProof(Proof):
 
     def _statement(self) -> Statement:
         signs = self.signs.H or ()
+        restricted = " on the weights that learn" * (len(signs) < self.H.nrows())
         counts = f"{signs.count(1)} positive and {signs.count(-1)} negative eigenvalues"
         theorem = [
-            "The ball θ below holds exactly one critical point of L. The Hessian is positive definite there.",
-            f"For unit {self.unit} of hidden layer {self.layer}, H has "
+            f"{_EXISTENCE} The Hessian is positive definite there.",
+            f"For unit {self.unit} of hidden layer {self.layer}, H{restricted} has "
             + (f"at least {counts}; the other signs are undetermined." if 0 in signs else f"{counts}."),
         ]
         if self.signs.M_is_zero is False:

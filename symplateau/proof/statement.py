@@ -15,7 +15,7 @@ _WIDTH = 100
 _IN_LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "#$%&_{}"},
-        **{"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "<": "$<$", ">": "$>$"},
+        **{"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "<": "$<$", ">": "$>$", "|": "$|$"},
         **{"θ": r"$\theta$", "λ": r"$\lambda$"},
     }
 )
@@ -76,7 +76,12 @@ def hypotheses(problem: Problem) -> list[str]:
     """What the loss L is, exactly."""
     network, data = problem.network, problem.data
     factor = f", times {problem.scale!r}" * (problem.scale != 1)
-    sentences = [f"L is the mean {problem.loss_function.name} loss of {network!r}{factor}."]
+    loss = problem.loss_function
+    sentences = [f"L is the mean loss of {network!r}{factor}."]
+    if loss.separable:
+        sentences.append(f"Each output y with the target t adds {loss.expression} to the loss.")
+    else:
+        sentences.append("The loss is the cross-entropy of the outputs' softmax.")
     if isinstance(data, GaussianData):
         covariance = np.array2string(data.cov, separator=", ", floatmode="unique", threshold=16)
         noise = f", plus normal noise of deviation {data.noise!r}" * bool(data.noise)
@@ -86,12 +91,12 @@ def hypotheses(problem: Problem) -> list[str]:
         )
     else:
         sentences.append(f"The mean is over {len(data)} samples, by their weights.")
-    sentences.append("Every float in the data counts as exact.")
+    sentences.append("Every float in the data stands for its exact binary value.")
     if problem.penalty.any():
-        sentences.append("L includes the problem's weight penalty.")
+        sentences.append("To that, L adds half of each parameter's square times its penalty.")
     if frozen := int(problem.frozen.sum()):
         sentences.append(f"The {frozen} frozen parameters are constants.")
-    if not problem.loss_function.separable:
+    if not loss.separable:
         sentences.append(
             "The last class has the probability that the others leave. Its weights are held wherever a "
             "common shift of all classes does not change L."

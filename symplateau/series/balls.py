@@ -36,12 +36,13 @@ def _softplus(x: Any) -> Any:
 _METHODS = (
     "exp expm1 log log1p sqrt sin cos tan sinh cosh tanh coth asin acos atan asinh acosh atanh erf erfc"
 )
-_MORE_METHODS = "cot sec csc sech csch sinc erfi gamma ei si ci"
+_MORE_METHODS = "cot sec csc sech csch erfi gamma ei si ci"
 
 # Each takes balls, and returns one that holds every value on them: NaN if they leave its domain.
 REAL_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(arb, name) for name in f"{_METHODS} {_MORE_METHODS}".split()},
     "sech2": _sech2,
+    "sinc": lambda x: x.sinc() if x.is_finite() else arb.nan(),  # python-flint's is [-1, 1] even for NaN
     "sigmoid": lambda x: 1 / (1 + (-x).exp()),
     "softplus": _softplus,
     "power": lambda base, exponent: (exponent * base.log()).exp(),
@@ -139,6 +140,21 @@ def to_matrix(array: Array) -> Any:
 
 def from_matrix(matrix: Any) -> Array:
     return np.fromiter(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())
+
+
+def as_integers(ball: Any) -> tuple[tuple[int, int], ...]:
+    """The mantissa and the exponent of the midpoint and of the radius. Unlike a ball, they pickle."""
+    parts = (ball.mid(), ball.rad()) if ball.is_finite() else ()
+    return tuple((int(mantissa), int(exponent)) for mantissa, exponent in map(arb.man_exp, parts))
+
+
+def from_integers(parts: tuple[tuple[int, int], ...]) -> Any:
+    """The inverse of `as_integers`, to the last bit."""
+    if not parts:
+        return arb.nan()
+    midpoint, (mantissa, exponent) = parts
+    # python-flint raises a radius to the next number of 30 bits, even one that has 30. So start just below.
+    return arb(midpoint, ((mantissa << 64) - 1, exponent - 64) if mantissa else 0)
 
 
 def midpoints(array: Array) -> Array:

@@ -39,6 +39,11 @@ class Ball(NumPyArrays):
     def _print_Pi(self, constant: sp.Expr) -> str:
         return "balls.pi()"
 
+    def _print_NumberSymbol(self, constant: sp.Expr) -> str:
+        raise AssumptionError(f"There is no enclosure of the constant {constant}.")
+
+    _print_Catalan = _print_EulerGamma = _print_GoldenRatio = _print_TribonacciConstant = _print_NumberSymbol
+
     def _print_Exp1(self, constant: sp.Expr) -> str:
         return "balls.apply('exp', 1)"
 

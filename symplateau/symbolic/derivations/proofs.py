@@ -43,7 +43,8 @@ def page() -> Page:
         """`prove` checks that K(X) lies inside X, and that every matrix in I - Y G(X) has row sums of
         absolute values below 1, in coordinates scaled by constants. Then T is a contraction of X, and
         has exactly one fixed point there (Krawczyk's test). The second inequality also makes Y
-        invertible, so the fixed points are the zeros of g."""
+        invertible, so the fixed points are the zeros of g. Frozen parameters are constants, and so are
+        those that fix a softmax's common shifts."""
     )
     page.section("Signs of eigenvalues")
     page.text(
@@ -61,7 +62,9 @@ def page() -> Page:
         are no others.
 
         With m ≥ 2 outgoing weights, an entry of M that excludes 0 makes every point a saddle. As vᵀM =
-        0, M has at most m - 1 independent rows M'. If the matrix [[H, M'ᵀ], [M', 0]] is nonsingular,
+        0, M has at most m - 1 independent rows M'; m - 2 under a softmax, where its rows also sum to
+        0; and with a frozen outgoing weight, M' is every row that learns.
+        If the matrix [[H, M'ᵀ], [M', 0]] is nonsingular,
         they have full rank, each pairs off with a direction of H, and the same rule counts the nullity
         from H on the null space of M. If M' has at least as many rows as columns, M'ᵀM' must be
         nonsingular instead."""
