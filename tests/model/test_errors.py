@@ -146,3 +146,8 @@ def test_tensors_equal_clean_data():
     tracked = torch.eye(3, requires_grad=True)
     for tensor in (tracked, (tracked * 1).bfloat16(), tracked.to_sparse(), list(tracked)):
         assert_array_equal(spl.Data(tensor, tracked[0], tracked.sum()).inputs, np.eye(3))
+
+
+def test_two_erf_teachers_in_two_inputs_have_two_flat_directions():
+    problem = spl.Problem(spl.Network([2, 1, 1], G, bias=False), spl.Data.gaussian(G + G.subs(x, y), [x, y]))
+    assert int(spl.find_plateau(problem, [0.4, 0.4, 2]).nullity(0.5)) == 2
