@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import sympy as sp
 
 from symplateau.manifold.system import System
-from symplateau.series.signs import is_long, is_zero
+from symplateau.series.signs import guarded, is_long, is_zero
 
 MAX_VARIABLES = 30  # elimination by hand, in effect
 
@@ -64,7 +64,8 @@ class Equations:
             factors = [factor for rate in rates for factor in self._vanishing_factors(rate)]
             if remaining == 1:
                 return any(
-                    all(self._is_zero_there(sp.cancel(r / f)) is not None for r in rates) for f in factors
+                    all(self._is_zero_there(guarded(sp.cancel, r / f)) is not None for r in rates)
+                    for f in factors
                 )
             solution = next((found for factor in factors if (found := self._solve(factor))), None)
             if solution is None or any(is_long(rate) for rate in rates):
@@ -76,7 +77,9 @@ class Equations:
         """The rate's factor that vanishes at the point, if the rate's gradient there does not."""
         if not any(self._is_zero_there(rate.diff(x)) is False for x in self.variables):
             return []
-        return [factor for factor in sp.Mul.make_args(sp.factor(rate)) if self._is_zero_there(factor)]
+        return [
+            factor for factor in sp.Mul.make_args(guarded(sp.factor, rate)) if self._is_zero_there(factor)
+        ]
 
     def _solve(self, factor: sp.Expr) -> dict[sp.Symbol, sp.Expr]:
         for x in self.variables:
@@ -125,13 +128,15 @@ def why_a_center(f: sp.Expr, g: sp.Expr, x: sp.Symbol, y: sp.Symbol) -> str | No
         if all(map(is_zero, sp.Matrix([f, g]).xreplace(image) + matrix * sp.Matrix([f, g]))):
             return "a reflection reverses the flow"
     # An integrating factor that is a product of powers of the rates' own factors, as for Lotka and Volterra.
-    bases = {factor.as_base_exp()[0] for rate in (f, g) for factor in sp.Mul.make_args(sp.factor(rate))}
+    bases = {
+        factor.as_base_exp()[0] for rate in (f, g) for factor in sp.Mul.make_args(guarded(sp.factor, rate))
+    }
     factors = [base for base in bases if base.has(x, y) and is_zero(base.xreplace(origin)) is False]
     powers = [sp.Dummy() for _ in factors]
     total = divergence + sum(
         k * (h.diff(x) * f + h.diff(y) * g) / h for k, h in zip(powers, factors, strict=True)
     )
     terms = sp.expand(sp.together(total).as_numer_denom()[0]).as_coefficients_dict(x, y)
-    if factors and sp.linsolve(list(terms.values()), powers):
+    if factors and not total.has(sp.exp) and sp.linsolve(list(terms.values()), powers):
         return "the flow has a first integral"
     return None

@@ -18,6 +18,7 @@ from symplateau.series.signs import (
     UNKNOWN,
     ZERO,
     Signs,
+    guarded,
     is_long,
     possible_signs,
     product_signs,
@@ -84,13 +85,15 @@ class Conditions:
     def _factors(self, expression: sp.Expr) -> list[tuple[sp.Expr, Signs]]:
         """Factors whose product has the expression's sign, each with its possible signs."""
         factors = []
-        for factor in sp.Mul.make_args(expression if is_long(expression) else sp.factor(expression)):
+        for factor in sp.Mul.make_args(expression if is_long(expression) else guarded(sp.factor, expression)):
             base, power = factor.args if factor.is_Pow and factor.exp.is_Integer else (factor, 1)
             signs = possible_signs(base)
             if len(signs) > 1 and self._values and not is_long(base):
                 signs &= possible_signs(base.xreplace(self._values))
             for fact, known in self._facts if len(signs) > 1 and not is_long(base) else ():
-                signs &= product_signs(possible_signs(sp.cancel(base / fact)), known | self._pole(base, fact))
+                signs &= product_signs(
+                    possible_signs(guarded(sp.cancel, base / fact)), known | self._pole(base, fact)
+                )
             signs = signs - ZERO if power < 0 else signs
             factors.append((base, signs) if power % 2 else (base**2, product_signs(signs, signs) - NEGATIVE))
         return factors
@@ -98,7 +101,11 @@ class Conditions:
     @staticmethod
     def _pole(base: sp.Expr, fact: sp.Expr) -> Signs:
         """Where base/fact has a pole the fact vanishes, and then says nothing of the base."""
-        return frozenset() if 0 not in possible_signs(sp.cancel(base / fact).as_numer_denom()[1]) else UNKNOWN
+        return (
+            frozenset()
+            if 0 not in possible_signs(guarded(sp.cancel, base / fact).as_numer_denom()[1])
+            else UNKNOWN
+        )
 
     def sqrt(self, square: sp.Expr) -> sp.Expr:
         """The root of a positive expression, with its square factors taken out."""
@@ -108,7 +115,7 @@ class Conditions:
         if square.is_number:
             return sp.sqrtdenest(sp.sqrt(sp.radsimp(square).expand()))
         outside, inside = sp.S.One, sp.S.One
-        for factor in sp.Mul.make_args(sp.factor(square)):
+        for factor in sp.Mul.make_args(guarded(sp.factor, square)):
             base, power = factor.args if factor.is_Pow and factor.exp.is_Integer else (factor, 1)
             signs, half = self.signs(base) - ZERO, int(power / 2)
             outside *= (

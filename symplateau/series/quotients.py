@@ -24,6 +24,7 @@ from symplateau.series.rationals import Rationals
 from symplateau.series.signs import is_zero
 from symplateau.validation import Array
 
+MAX_MULTIPLE = 40  # exp(p/q) with a larger p is an indeterminate of its own, and not a power of exp(1/q)
 MAX_DEGREE = 16  # of the primitive element; past it, that is slow, and algebraic numbers are indeterminates
 
 
@@ -43,7 +44,8 @@ def _as_power(constant: sp.Expr) -> tuple[sp.Expr, int]:
     """A base and an integer exponent: a^(3/2) is (√a, 3), and exp(-2a) is (exp(a), -2)."""
     base, exponent = constant.as_base_exp()
     multiple = exponent.as_coeff_Mul(rational=True)[0].p
-    return (constant, 1) if multiple == 1 else (base ** (exponent / multiple), multiple)
+    whole = multiple == 1 or (abs(multiple) > MAX_MULTIPLE and not exponent.is_Integer)
+    return (constant, 1) if whole else (base ** (exponent / multiple), multiple)
 
 
 def _atoms(constant: sp.Expr) -> Iterator[sp.Expr]:

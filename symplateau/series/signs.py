@@ -5,6 +5,7 @@ A sample can show that an expression is not zero. Only an identity can show that
 
 import functools
 import math
+from collections.abc import Callable
 
 import sympy as sp
 
@@ -52,9 +53,20 @@ def _is_identity(expression: sp.Expr) -> bool:
             return True
     if expression.is_number and expression.is_algebraic:
         return bool(sp.minimal_polynomial(expression).is_Symbol)
-    exponents = (power.exp.as_coeff_Mul()[0] for power in expression.atoms(sp.Pow, sp.exp))
-    quick = not is_long(expression) and all(abs(exponent) <= MAX_DEGREE for exponent in exponents)
-    return quick and bool(sp.simplify(expression) == 0)
+    return not is_long(expression) and bool(guarded(sp.simplify, expression) == 0)
+
+
+def guarded(rewrite: Callable[[sp.Expr], sp.Expr], expression: sp.Expr) -> sp.Expr:
+    """`factor`, `cancel` or `simplify`, with high powers hidden.
+
+    They take exp(p/q) for a polynomial of degree p.
+    """
+    masks = {}
+    for power in expression.atoms(sp.Pow, sp.exp):
+        multiples = (term.as_coeff_Mul(rational=True)[0] for term in sp.Add.make_args(power.exp.expand()))
+        if any(abs(multiple.p) > MAX_DEGREE for multiple in multiples):
+            masks[power] = sp.Dummy()
+    return rewrite(expression.xreplace(masks)).xreplace({mask: power for power, mask in masks.items()})
 
 
 def at_generic_point(expression: sp.Expr, sample: int = 0) -> sp.Expr:
@@ -88,9 +100,9 @@ def possible_signs(expression: sp.Expr) -> Signs:
             expression = expression.xreplace({power: above_one if exponent.is_positive else 1 / above_one})
     signs = _assumed(expression)
     if len(signs) > 1 and not is_long(expression):
-        signs &= _assumed(sp.factor(expression))
+        signs &= _assumed(guarded(sp.factor, expression))
         if len(signs) > 1 and not expression.is_rational_function():
-            signs &= _assumed(sp.simplify(expression))
+            signs &= _assumed(guarded(sp.simplify, expression))
     return signs
 
 

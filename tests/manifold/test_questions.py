@@ -301,3 +301,14 @@ def test_a_long_result_prints_briefly():
         *(-k * w + (names[0] + sum(names[1:])) ** 2 for k, w in zip(rates, names[1:], strict=True)),
     ]
     assert len(repr(center_manifold(field, names, order=6))) < 200
+
+
+def test_a_long_fraction_in_an_exponent_is_no_polynomial_of_that_degree():
+    growth = 1.0 - sp.exp(1e-6 * (1.3 - mu)) + 1e-6 * (mu - 1.3) * (x**2 + y**2 - 1)
+    found = center_manifold([growth * x - y, growth * y + x], [x, y], 3, parameters={mu: 1.30000000002})
+    assert found.stability != "stable"
+    rate = sp.exp(R(10**12 + 1, 10**12))
+    assert (
+        center_manifold([x * y, -rate * y + (a - rate) * x**2], [x, y], 3).stability_reason.count("stable")
+        == 2
+    )
