@@ -67,7 +67,7 @@ def load(source: str, name: str = "generated") -> ModuleType:
     return module
 
 
-def compile_kernel(kernel: Kernel, target: str = "numpy") -> Callable[..., Any]:
+def compile_kernel(kernel: Kernel, target: str | Backend = "numpy") -> Callable[..., Any]:
     """One kernel as a function."""
     return getattr(load(module_source("Generated in memory.", [kernel], target)), kernel.name)
 

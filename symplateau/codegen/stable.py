@@ -158,29 +158,6 @@ def _root(power: sp.Expr, sided: bool) -> sp.Expr:
     return sp.exp(-exponent * Softplus(-base.args[0])) if isinstance(base, Sigmoid) else power
 
 
-def small_arguments(expression: sp.Expr) -> sp.Expr:
-    """log(1 + x), exp(x) - 1, 1 - cos x and √(1 + x) - 1 in forms that keep their digits for small x."""
-
-    def rewritten(node: sp.Expr) -> sp.Expr:
-        if isinstance(node, sp.log) and node.args[0].is_Add and node.args[0].as_coeff_Add()[0] == 1:
-            return Log1p(node.args[0] - 1)
-        if node.is_Add and len(node.args) == 2:
-            level, rest = node.as_coeff_Add()
-            if level and isinstance(function := -rest / level, sp.exp | sp.cos):
-                x = function.args[0]
-                return level * (-Expm1(x) if isinstance(function, sp.exp) else 2 * sp.sin(x / 2) ** 2)
-            if (
-                level
-                and function.is_Pow
-                and function.exp == sp.S.Half
-                and function.base.as_coeff_Add()[0] == 1
-            ):
-                return level * (1 - function.base) / (1 + function)
-        return node
-
-    return expression.replace(lambda e: isinstance(e, sp.log | sp.Add), rewritten)
-
-
 def _ramp(pieces: sp.Expr) -> sp.Expr:
     """ReLU and its slope, without a choice by sign."""
     for x in pieces.free_symbols:
@@ -205,22 +182,6 @@ def stabilize(expression: sp.Expr) -> sp.Expr:
         expression = expression.replace(sp.log, _log_sigmoid)
         expression = expression.replace(lambda e: e.is_Mul and e.has(sp.exp), _absorb_exponentials)
     return expression.replace(sp.tanh, Tanh)
-
-
-def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp.Expr]:
-    """The expression and its derivatives up to `order`, all in stable form."""
-    jet = [slope := stabilize(expression)]
-    for _ in range(order):
-        # Multiplied out, like terms merge; nested, the size doubles with each order.
-        slope = sp.expand_mul(slope.diff(variable))
-        if slope.has(sp.exp):
-            # Merging exponentials keeps exp(a) exp(-exp(a)) from becoming inf times 0.
-            jet.append(sp.powsimp(slope, combine="exp"))
-        elif slope.atoms(sp.Function):
-            jet.append(sp.factor_terms(slope))
-        else:
-            jet.append(slope := sp.factor(slope))
-    return jet
 
 
 def _root_sum(total: sp.Expr) -> sp.Expr:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symplateau.codegen.stable import Held, derivatives, small_arguments, stabilize
+from symplateau.codegen.stable import Held, stabilize
 from symplateau.series.domains import Domain, Multiprecision
+from symplateau.symbolic.forms import derivatives, elementary, polished
 from symplateau.symbolic.patches import joined
 from symplateau.symbolic.probes import Probes, inner_expressions
-from symplateau.symbolic.smoothness import as_quotients, is_smooth, may_divide_by_zero
+from symplateau.symbolic.smoothness import is_smooth, may_divide_by_zero
 from symplateau.validation import EPS
 
 _s = sp.Symbol("s", real=True)  # the argument of a part in one variable
@@ -102,13 +103,13 @@ def _candidates(expression: sp.Expr, x: sp.Symbol, order: int) -> Iterator[sp.Ex
     """Equal forms of a derivative, the fastest first."""
     plain = elementary(expression)
     gathered = derivatives(plain, x, order)[order]
-    yield small_arguments(gathered)
-    yield small_arguments(stabilize(plain).diff(x, order))
+    yield polished(gathered)
+    yield polished(stabilize(plain).diff(x, order))
     if order:  # the slope of log cosh is tanh, though its own stable form does not show that
-        yield small_arguments(derivatives(plain.diff(x), x, order - 1)[-1])
+        yield polished(derivatives(plain.diff(x), x, order - 1)[-1])
     for form in (gathered, _as_written(expression, x, order)):
         if sp.count_ops(form) <= _LARGEST_TO_FACTOR and not form.has(sp.Piecewise):
-            yield small_arguments(sp.factor(form))
+            yield polished(sp.factor(form))
     if len(expression.free_symbols) > 1:
         yield _filled_in(_in_parts(expression).diff(x, order))
     yield _as_written(expression, x, order)
@@ -116,12 +117,6 @@ def _candidates(expression: sp.Expr, x: sp.Symbol, order: int) -> Iterator[sp.Ex
 
 def _as_written(expression: sp.Expr, x: sp.Symbol, order: int) -> sp.Expr:
     return elementary(expression).diff(x, order)
-
-
-def elementary(expression: sp.Expr) -> sp.Expr:
-    """The expression in functions that every target has."""
-    expression = as_quotients(expression).replace(sp.sech, lambda z: 1 / sp.cosh(z))
-    return expression.replace(sp.sinc, lambda z: sp.sin(z) / z)
 
 
 def _in_parts(node: sp.Expr) -> sp.Expr:

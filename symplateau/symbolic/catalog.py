@@ -6,10 +6,10 @@ import sympy as sp
 from sympy.core.alphabets import greeks
 
 from symplateau.codegen.kernel import Kernel, rename
-from symplateau.codegen.stable import derivatives
 from symplateau.codegen.tensors import Largest, Total, tensor
 from symplateau.errors import AssumptionError, InputError
 from symplateau.symbolic.accuracy import checked_derivative
+from symplateau.symbolic.forms import derivatives
 from symplateau.symbolic.smoothness import is_smooth
 
 a, y, t = sp.symbols("a y t", real=True)

@@ -15,18 +15,26 @@ import numpy as np
 import sympy as sp
 
 from symplateau.codegen.kernel import Kernel, compile_kernel
+from symplateau.codegen.targets.numpy import NumPy
 from symplateau.symbolic.smoothness import as_quotients
 from symplateau.validation import EPS, Array
 
-# Distances from a landmark, in its scale. The odd factor keeps them off a kink at a round number.
-_DISTANCES = 1.0137 * np.array(
+_ODD = 1.0137  # keeps probes off a kink at a round number
+# Distances from a landmark, in its scale.
+_DISTANCES = _ODD * np.array(
     [1e-12, 1e-8, 1e-5, 1e-3, *np.geomspace(1 / 64, 64, 25), 90, 200, 400, 720, 1e3, 1e4, 1e6, 1e8]
 )
-_MOST_LANDMARKS = 4
+_MOST_LANDMARKS = 4  # that get all the probes
+_SAME_PLACE = 1e-4  # relative; rounding splits a fourfold root by about this much
 _STEP_BITS = 100  # a difference errs by about its step, which must be far below float64's rounding
 _NEGLIGIBLE = 1e-100  # smaller errors do not count, and 400 bits resolve them
 _LARGEST_ARGUMENT_BITS = 1500  # exp(1000) passes; mpmath would never finish exp(exp(1e8))
+_FLOAT32_REACH = 1100  # past the probe at 1000
 _ROUNDINGS = 32  # allowed in the value; each derivative may have twice as many as the one before
+
+
+class _Float32(NumPy):
+    dtype, folds_constants = "np.float32", True
 
 
 class Landmark(NamedTuple):
@@ -40,25 +48,43 @@ class Landmark(NamedTuple):
 def landmarks(expression: sp.Expr, x: sp.Symbol, values: Mapping[sp.Symbol, float]) -> list[Landmark]:
     """The origin, and the points where cancellation is likely, for these values of the other symbols."""
     expression = as_quotients(expression)
-    denominators = [power.base for power in expression.atoms(sp.Pow) if power.exp.is_negative]
-    inner = [*denominators, *sp.ordered(inner_expressions(expression))]
+    denominators = list(sp.ordered({p.base for p in expression.atoms(sp.Pow) if p.exp.is_negative}))
     found = [Landmark(0.0, 1.0, True)]
-    for candidate in inner:
-        polynomial = candidate.xreplace({s: sp.Rational(v) for s, v in values.items()}).as_poly(x)
-        if polynomial is None or polynomial.degree() < 1:
-            continue
-        coefficients = [float(c) for c in polynomial.all_coeffs()]
-        scale = 2.0 ** -round(math.log2(abs(coefficients[0])) / polynomial.degree())
-        for root in (float(z.real) for z in np.roots(coefficients) if abs(z.imag) <= 1e-4 * abs(z.real)):
-            is_exact = (
-                polynomial.degree() == 1 and abs(polynomial.LC()) == 1 and polynomial(sp.Rational(root)) == 0
-            )
-            # One landmark serves those within a few of its own scales.
-            if not any(
-                abs(root - m.center) <= 1e-4 * m.scale and 1 / 8 <= scale / m.scale <= 8 for m in found
-            ):
-                found.append(Landmark(root, scale, bool(is_exact)))
-    return found[:_MOST_LANDMARKS]
+    kinks = {relation.lhs - relation.rhs for relation in expression.atoms(sp.Rel)}
+    for inner in [*denominators, *sp.ordered(inner_expressions(expression) | kinks)]:
+        fixed = inner.xreplace({symbol: sp.Rational(value) for symbol, value in values.items()})
+        polynomial = fixed.as_poly(x)
+        if polynomial is not None:
+            marks = _roots(polynomial) if polynomial.degree() > 0 else []
+        else:
+            marks = _sign_changes(fixed, x) if inner in denominators and not fixed.is_nonzero else []
+        for mark in marks:
+            # One landmark serves another at the same place, and of about its scale.
+            near = [m for m in found if abs(mark.center - m.center) <= _SAME_PLACE * m.scale]
+            if not any(1 / 8 <= mark.scale / m.scale <= 8 for m in near):
+                found.append(mark)
+    return found
+
+
+def _roots(polynomial: sp.Poly) -> list[Landmark]:
+    coefficients, degree = [float(c) for c in polynomial.all_coeffs()], polynomial.degree()
+    scale = 2.0 ** -round(math.log2(abs(coefficients[0])) / degree)
+    roots = [float(z.real) for z in np.roots(coefficients) if abs(z.imag) <= _SAME_PLACE * abs(z.real)]
+    is_shift = degree == 1 and abs(coefficients[0]) == 1
+    return [Landmark(root, scale, is_shift and polynomial(sp.Rational(root)) == 0) for root in roots]
+
+
+def _sign_changes(expression: sp.Expr, x: sp.Symbol) -> list[Landmark]:
+    """The zeros closest to the origin, by bisection."""
+    function, grid = _compiled(expression, (x,), NumPy), np.r_[-_DISTANCES[::-1], _DISTANCES]
+    with np.errstate(all="ignore"):
+        signs = np.sign(function(grid))
+        changes = np.flatnonzero(signs[:-1] * signs[1:] < 0)
+        low, high = grid[changes], grid[changes + 1]
+        for _ in range(64):
+            is_below = np.sign(function(middle := (low + high) / 2)) == signs[changes]
+            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    return [Landmark(float(root), 1.0, False) for root in sorted(high, key=abs)]
 
 
 def inner_expressions(expression: sp.Expr) -> set[sp.Expr]:
@@ -74,12 +100,15 @@ class Probes:
         self, expression: sp.Expr, x: sp.Symbol, values: Mapping[sp.Symbol, float], order: int, smooth: bool
     ) -> None:
         self.symbols, self.others = (x, *values), list(values.values())
-        self.landmarks = landmarks(expression, x, values)
+        everywhere = landmarks(expression, x, values)
+        self.landmarks = everywhere[:_MOST_LANDMARKS]
         self._context = mpmath.MPContext()
         self._function = self._in_mpmath(expression)
 
         offsets = [*-_DISTANCES, *_DISTANCES, *([0.0] if smooth else [])]
-        points = sorted({m.center + m.scale * offset for m in self.landmarks for offset in offsets})
+        # The others get two, so that no patch can pass over one unseen.
+        places = [(m, offsets if m in self.landmarks else (-_ODD, _ODD)) for m in everywhere]
+        points = sorted({m.center + m.scale * offset for m, around in places for offset in around})
         # Inner arguments come first, so that each is known to be tractable before its function is called.
         for argument in sp.ordered(a for a in inner_expressions(expression) if not a.is_rational_function()):
             size = self._in_mpmath(argument)
@@ -125,7 +154,7 @@ class Probes:
 
         It is inf where the form overflows on its way, and NaN where the true value is no real float.
         """
-        values, (true, slope) = self._in_floats(form), self.true[order : order + 2]
+        values, (true, slope) = self._in_floats(form, NumPy), self.true[order : order + 2]
         distances = [abs(self.points - m.center) + m.scale * 2.0**-40 for m in self.landmarks if m.is_exact]
         with np.errstate(all="ignore"):
             # Rounding the distance from a landmark moves the value too.
@@ -133,23 +162,26 @@ class Probes:
                 _ROUNDINGS * 2**order * EPS * (abs(true) + np.min(distances, 0) * abs(slope)) + _NEGLIGIBLE
             )
             errors = np.minimum(abs(values - true) / allowed, 1 / EPS)
+        if not self.others:  # an overflow in float32 alone counts as a narrow failure
+            in_range = (abs(self.points) < _FLOAT32_REACH) & (abs(true) < 1e30)
+            errors[in_range] += 2 * np.isnan(self._in_floats(form, _Float32, in_range))
         return np.where(np.isfinite(allowed), np.where(np.isfinite(values), errors, np.inf), np.nan)
 
-    def _in_floats(self, form: sp.Expr) -> Array:
-        kernel = _compiled(form, self.symbols)
+    def _in_floats(self, form: sp.Expr, backend: type[NumPy], chosen: Any = ...) -> Array:
+        kernel = _compiled(form, self.symbols, backend)
 
         def evaluate(points: Array) -> Array:
             try:
                 with np.errstate(all="raise", under="ignore"):
                     return kernel(points, *self.others)
             except FloatingPointError:  # a hidden overflow would spoil a gradient, and warn the user
-                if len(points) == 1:
-                    return np.array([np.nan])
+                if len(points) <= 1:
+                    return np.full(len(points), np.nan)
                 return np.concatenate([evaluate(half) for half in np.array_split(points, 2)])
 
-        return evaluate(self.points)
+        return evaluate(self.points[chosen])
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(form: sp.Expr, symbols: Sequence[sp.Symbol]) -> Callable[..., Array]:
-    return compile_kernel(Kernel("evaluate", "", symbols, form))
+def _compiled(form: sp.Expr, symbols: Sequence[sp.Symbol], backend: type[NumPy]) -> Callable[..., Array]:
+    return compile_kernel(Kernel("evaluate", "", symbols, form), backend())

@@ -39,6 +39,7 @@ def exact(expression, x, point, order):
         (sp.coth(a) - 1 / a, [0, 1e-8, -0.4, 1.1, -1000]),
         (sp.sin(a - 3) / (a - 3), [3, 3 + 1e-9, 2.9, 0]),
         (a / (1 - sp.exp(-a)), [0, 1e-7, 2, -1000, 1000]),
+        ((a - 1) / sp.log(a), [1, 1 + 1e-9, 0.8, 5]),
         (a - sp.tanh(a), [1e-9, 0.01, 3]),
         (a * sp.tanh(sp.exp(a)), [-1000, 0.3, 1000]),
         ((a + sp.sqrt(a**2 + 4)) / 2, [-1e5, 0.3, 1e5]),
@@ -66,6 +67,12 @@ def test_a_loss_of_the_residual_ignores_a_large_offset(loss):
     residuals = np.array([0.5, 2.0**-20, -30])
     jet = np.transpose(Loss.of(sp.Lambda((y, t), loss)).jet(1e8 + residuals, np.array(1e8), 2))
     assert_allclose(jet, [exact(loss, y, {y: r, t: 0}, 2) for r in residuals], rtol=1e-12, atol=1e-100)
+
+
+def test_a_saturated_tail_does_not_pass_over_a_distant_bump():
+    centers = [-1234.0, -777.0, -555.0, -333.0, -150.0]
+    phi = sp.exp(-sp.exp(-a)) + sum(sp.exp(-((a - int(center)) ** 2)) for center in centers)
+    assert_allclose(Activation.of(phi).jet(np.array(centers), 0)[0], 1)
 
 
 def test_limits_hold_in_multiprecision_and_leave_the_global_precision_alone():

@@ -21,6 +21,7 @@ SWISH, LOG_COSH = a / (1 + sp.exp(-beta * a)), sp.Lambda((y, t), sp.log(sp.cosh(
 HARD = {
     "mish": a * sp.tanh(sp.log(1 + sp.exp(a))),
     "langevin": sp.coth(a) - 1 / a,
+    "decimals": 0.5 * a * (1 + sp.tanh(0.7978845608 * (a + 0.044715 * a**3))),
     "gumbel": sp.exp(-sp.exp(-a)),
     "sech": sp.sech(a) + SWISH.subs(beta, -2),
 }

@@ -41,8 +41,6 @@ static inline void solve(double *A, double *b, int n)
         "Abs": "fabs",
         "Larger": "fmax",
         "Sign": "(({0} > 0) - ({0} < 0))",
-        "gamma": "tgamma",
-        "loggamma": "lgamma",
     }
 
     def __init__(self, inputs: int) -> None:

@@ -16,12 +16,11 @@ _VECTORIZED = ("exp", "Expm1", "log", "Log1p", "tanh", "erf", "erfc", "Erfc")
 class Numba(LoopBackend):
     nan = "math.nan"
     functions: ClassVar = {
-        **{name: f"math.{name}" for name in (*ELEMENTARY, "gamma")},
+        **{name: f"math.{name}" for name in ELEMENTARY},
         **{name: f"_{name.lower()}" for name in _VECTORIZED},
         "Abs": "abs",
         "Larger": "_larger",
         "Sign": "np.sign",
-        "loggamma": "math.lgamma",
     }
 
     def opening(self, doc: str) -> str:

@@ -35,7 +35,6 @@ def _solve(matrix, column):
         **{name: f"torch.{name}" for name in (*ELEMENTARY, "erf", "erfc", "erfinv", "polygamma")},
         **{name: f"torch.{name.lower()}" for name in ("Erfc", "Log1p", "Expm1", "Abs")},
         "loggamma": "torch.lgamma",
-        "Largest": "torch.amax({0}, -1)",
         "solve": "_solve",
     }
 

@@ -15,7 +15,8 @@ from symplateau import validation
 from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.page import Page
 from symplateau.errors import InputError
-from symplateau.symbolic.result import Result, written_for
+from symplateau.symbolic.result import Result
+from symplateau.symbolic.specialize import written_for
 
 
 class Derivation(Result):
@@ -85,11 +86,11 @@ def derive(name: str, *, activation: Any = None, loss: Any = None, **options: An
         validation.within_limit(
             options["order"], highest, "orders", "For numbers, use Plateau.center_manifold."
         )
-    jets = written_for(activation, loss)
+    functions = written_for(activation, loss)
     named = module.derive(**options)
     steps = {key: value for key, value in named.items() if isinstance(key, sp.Symbol)}
     results = {key: value for key, value in named.items() if key not in steps}
-    return Derivation(name, results, steps, jets, getattr(module, "LEGEND", ""))
+    return Derivation(name, results, steps, functions, getattr(module, "LEGEND", ""))
 
 
 derivation = derive

@@ -1,0 +1,73 @@
+"""Forms of a derivative that are equal in the reals, but not in floating point."""
+
+import math
+
+import sympy as sp
+
+from symplateau.codegen.stable import Expm1, Log1p, stabilize
+from symplateau.symbolic.smoothness import as_quotients
+
+_LARGEST_COEFFICIENT = 2**32  # a product of a few larger ones overflows in float32
+
+
+def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp.Expr]:
+    """The expression and its derivatives up to `order`, all in stable form."""
+    jet = [slope := stabilize(expression)]
+    for _ in range(order):
+        # Multiplied out, like terms merge; nested, the size doubles with each order.
+        slope = sp.expand_mul(slope.diff(variable))
+        if slope.has(sp.exp):
+            # Merging exponentials keeps exp(a) exp(-exp(a)) from becoming inf times 0.
+            jet.append(sp.powsimp(slope, combine="exp"))
+        elif slope.atoms(sp.Function):
+            jet.append(sp.factor_terms(slope))
+        else:
+            jet.append(slope := sp.factor(slope))
+    return jet
+
+
+def elementary(expression: sp.Expr) -> sp.Expr:
+    """The expression in functions that every target has."""
+    expression = as_quotients(expression).replace(sp.sech, lambda z: 1 / sp.cosh(z))
+    return expression.replace(sp.sinc, lambda z: sp.sin(z) / z)
+
+
+def polished(expression: sp.Expr) -> sp.Expr:
+    """The expression with the changes that help any form."""
+    return _small_arguments(expression).replace(lambda e: e.is_Mul, _moderate_coefficients)
+
+
+def _small_arguments(expression: sp.Expr) -> sp.Expr:
+    """log(1 + x), exp(x) - 1, 1 - cos x and √(1 + x) - 1 in forms that keep their digits for small x."""
+
+    def rewritten(node: sp.Expr) -> sp.Expr:
+        if isinstance(node, sp.log) and node.args[0].is_Add and node.args[0].as_coeff_Add()[0] == 1:
+            return Log1p(node.args[0] - 1)
+        if node.is_Add and len(node.args) == 2:
+            level, rest = node.as_coeff_Add()
+            if level and isinstance(function := -rest / level, sp.exp | sp.cos):
+                x = function.args[0]
+                return level * (-Expm1(x) if isinstance(function, sp.exp) else 2 * sp.sin(x / 2) ** 2)
+            if (
+                level
+                and function.is_Pow
+                and function.exp == sp.S.Half
+                and function.base.as_coeff_Add()[0] == 1
+            ):
+                return level * (1 - function.base) / (1 + function)
+        return node
+
+    return expression.replace(lambda e: isinstance(e, sp.log | sp.Add), rewritten)
+
+
+def _moderate_coefficients(product: sp.Expr) -> sp.Expr:
+    """Factoring turns decimals into huge integers over a huge divisor; a power of 2 undoes that exactly."""
+    factors = []
+    for base, exponent in (factor.as_base_exp() for factor in product.args):
+        sizes = [abs(term.as_coeff_Mul()[0]) for term in base.args] if base.is_Add else [0]
+        if min(sizes) and max(sizes) > _LARGEST_COEFFICIENT and all(size.is_Integer for size in sizes):
+            scale = sp.S(2) ** round(sum(math.log2(size.p) for size in sizes) / len(sizes))
+            factors += [scale**exponent, (base / scale) ** exponent]
+        else:
+            factors.append(base**exponent)
+    return sp.Mul(*factors) if len(factors) > len(product.args) else product
