@@ -13,7 +13,7 @@ import sympy as sp
 
 from symplateau.codegen.stable import Held, stabilize
 from symplateau.series.domains import Domain, Multiprecision
-from symplateau.symbolic.forms import derivatives, elementary, polished
+from symplateau.symbolic.forms import derivatives, elementary, factored, polished
 from symplateau.symbolic.patches import joined
 from symplateau.symbolic.probes import Probes, inner_expressions
 from symplateau.symbolic.smoothness import is_smooth, may_divide_by_zero
@@ -21,7 +21,6 @@ from symplateau.validation import EPS
 
 _s = sp.Symbol("s", real=True)  # the argument of a part in one variable
 _SETTINGS = (0.25, -3.7, 1e8)  # of the other symbols: a probability, a negative number and a large offset
-_LARGEST_TO_FACTOR = 300  # operations; factoring more takes seconds
 _MOST_INNER = 4  # expressions that are tried as a part's one variable
 
 
@@ -108,8 +107,7 @@ def _candidates(expression: sp.Expr, x: sp.Symbol, order: int) -> Iterator[sp.Ex
     if order:  # the slope of log cosh is tanh, though its own stable form does not show that
         yield polished(derivatives(plain.diff(x), x, order - 1)[-1])
     for form in (gathered, _as_written(expression, x, order)):
-        if sp.count_ops(form) <= _LARGEST_TO_FACTOR and not form.has(sp.Piecewise):
-            yield polished(sp.factor(form))
+        yield polished(factored(form))
     if len(expression.free_symbols) > 1:
         yield _filled_in(_in_parts(expression).diff(x, order))
     yield _as_written(expression, x, order)

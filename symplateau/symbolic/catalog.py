@@ -6,6 +6,7 @@ import sympy as sp
 from sympy.core.alphabets import greeks
 
 from symplateau.codegen.kernel import Kernel, rename
+from symplateau.codegen.stable import stabilize
 from symplateau.codegen.tensors import Largest, Total, tensor
 from symplateau.errors import AssumptionError, InputError
 from symplateau.symbolic.accuracy import checked_derivative
@@ -123,9 +124,14 @@ def jet(expression: sp.Expr, variable: sp.Symbol, order: int, floats: bool = Tru
     """
     if not is_smooth(expression, variable):
         expression = expression.rewrite(_CHOICES, sp.Piecewise)
-    if not floats or expression in (ACTIVATIONS | LOSSES).values():  # the tests compare the built-in ones
+    if expression in (ACTIVATIONS | LOSSES).values():  # the tests compare these with mpmath
         return derivatives(expression, variable, order)
-    return [checked_derivative(expression, variable, k) for k in range(order + 1)]
+    if floats:
+        return [checked_derivative(expression, variable, k) for k in range(order + 1)]
+    if order > 2:  # nested, the size doubles with each order
+        return derivatives(expression, variable, order)
+    # Multiplied out, 1 + (y - t)² no longer shows that it is positive, and its ball is wider.
+    return [stabilize(expression).diff(variable, k) for k in range(order + 1)]
 
 
 def activation_kernel(name: str, expression: sp.Expr, order: int, floats: bool = True) -> Kernel:

@@ -7,6 +7,7 @@ import sympy as sp
 from symplateau.codegen.stable import Expm1, Log1p, stabilize
 from symplateau.symbolic.smoothness import as_quotients
 
+_LARGEST_TO_FACTOR = 1500  # in a rough measure of the work; more takes seconds
 _LARGEST_COEFFICIENT = 2**32  # a product of a few larger ones overflows in float32
 
 
@@ -30,6 +31,20 @@ def elementary(expression: sp.Expr) -> sp.Expr:
     """The expression in functions that every target has."""
     expression = as_quotients(expression).replace(sp.sech, lambda z: 1 / sp.cosh(z))
     return expression.replace(sp.sinc, lambda z: sp.sin(z) / z)
+
+
+def factored(expression: sp.Expr) -> sp.Expr:
+    """The expression over one denominator and in factors, or as it is where that would take long."""
+    # Each function is masked, or SymPy would take exp(1000 a) for a polynomial of that degree in exp(a).
+    masks = {function: sp.Dummy() for function in sp.ordered(expression.atoms(sp.Function))}
+    masked = expression.xreplace(masks)
+    degree = max(
+        (abs(power.exp.as_coeff_Mul()[0].as_numer_denom()[0]) for power in masked.atoms(sp.Pow)), default=0
+    )
+    size = sp.count_ops(masked) * 2 ** len(masked.free_symbols) + degree**2
+    if size > _LARGEST_TO_FACTOR or expression.has(sp.Piecewise):
+        return expression
+    return sp.factor(masked).xreplace({mask: function for function, mask in masks.items()})
 
 
 def polished(expression: sp.Expr) -> sp.Expr:
