@@ -79,7 +79,7 @@ def _moderate_coefficients(product: sp.Expr) -> sp.Expr:
     """Factoring turns decimals into huge integers over a huge divisor; a power of 2 undoes that exactly."""
     factors = []
     for base, exponent in (factor.as_base_exp() for factor in product.args):
-        sizes = [abs(term.as_coeff_Mul()[0]) for term in base.args] if base.is_Add else [0]
+        sizes = [abs(term.as_coeff_Mul()[0]) for term in base.args] if base.is_Add else [sp.S.Zero]
         if min(sizes) and max(sizes) > _LARGEST_COEFFICIENT and all(size.is_Integer for size in sizes):
             scale = sp.S(2) ** round(sum(math.log2(size.p) for size in sizes) / len(sizes))
             factors += [scale**exponent, (base / scale) ** exponent]

@@ -30,16 +30,18 @@ def joined(forms: dict[sp.Expr, Array], probes: Probes, order: int) -> sp.Expr:
     best = np.min(list(errors.values()), axis=0)
     allowed = np.where(best <= 1, 1, _SLACK * best)
 
+    passes = {f: (error <= allowed) & (np.isfinite(error) | (f in forms)) for f, error in errors.items()}
+
     def reach(form: sp.Expr, start: int) -> int:
         """The first probe from `start` on at which the form fails."""
-        return start + int(np.argmin([*(errors[form] <= allowed)[start:], False]))
+        return start + int(np.argmin([*passes[form][start:], False]))
 
     pieces, edges, start = [max(errors, key=lambda form: reach(form, 0))], [-sp.oo], 0
     while (end := reach(pieces[-1], start)) < len(points):
         # Change at a probe that both forms pass, so that no gap between two probes is taken on trust.
         following = max(errors, key=lambda form: (reach(form, end - 1) > end, reach(form, end)))
         worse = np.maximum(errors[pieces[-1]], errors[following]) / np.minimum(allowed, 1 / EPS)
-        first = max([start, *np.flatnonzero(errors[following][:end] > allowed[:end]) + 1])
+        first = max([start, *np.flatnonzero(~passes[following][:end]) + 1])
         # Among equals, a closed form yields early: in float32 it cancels and overflows sooner.
         candidates = range(first, end)[:: 1 if pieces[-1] in forms else -1]
         shared = min(candidates, key=lambda index: max(worse[index], 1 / _SLACK), default=None)
@@ -75,7 +77,9 @@ def _approximations(probes: Probes, order: int, failing: Array) -> Iterator[tupl
         for mark in probes.landmarks
         if (abs(failing - mark.center) < mark.scale).any()
     ]
-    for end in (0, count - 1) if len(failing) else ():
+    for end, side in ((0, -1), (count - 1, 1)):
+        if not len(failing) or any(side * (center - probes.points[end]) > 0 for center in probes.centers):
+            continue
         value, slope = probes.exact[end][order : order + 2]
         intercept = value.context.fsub(
             value, value.context.fmul(slope, probes.points[end], exact=True), prec=64

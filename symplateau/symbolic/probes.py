@@ -101,7 +101,7 @@ class Probes:
     ) -> None:
         self.symbols, self.others = (x, *values), list(values.values())
         everywhere = landmarks(expression, x, values)
-        self.landmarks = everywhere[:_MOST_LANDMARKS]
+        self.landmarks, self.centers = everywhere[:_MOST_LANDMARKS], [mark.center for mark in everywhere]
         self._context = mpmath.MPContext()
         self._function = self._in_mpmath(expression)
 
@@ -167,7 +167,7 @@ class Probes:
             errors[in_range] += 2 * np.isnan(self._in_floats(form, _Float32, in_range))
         return np.where(np.isfinite(allowed), np.where(np.isfinite(values), errors, np.inf), np.nan)
 
-    def _in_floats(self, form: sp.Expr, backend: type[NumPy], chosen: Any = ...) -> Array:
+    def _in_floats(self, form: sp.Expr, backend: Any, chosen: Any = ...) -> Array:
         kernel = _compiled(form, self.symbols, backend)
 
         def evaluate(points: Array) -> Array:
@@ -183,5 +183,5 @@ class Probes:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(form: sp.Expr, symbols: Sequence[sp.Symbol], backend: type[NumPy]) -> Callable[..., Array]:
+def _compiled(form: sp.Expr, symbols: Sequence[sp.Symbol], backend: Any) -> Callable[..., Array]:
     return compile_kernel(Kernel("evaluate", "", symbols, form), backend())

@@ -72,7 +72,8 @@ def test_a_loss_of_the_residual_ignores_a_large_offset(loss):
 def test_a_saturated_tail_does_not_pass_over_a_distant_bump():
     centers = [-1234.0, -777.0, -555.0, -333.0, -150.0]
     phi = sp.exp(-sp.exp(-a)) + sum(sp.exp(-((a - int(center)) ** 2)) for center in centers)
-    assert_allclose(Activation.of(phi).jet(np.array(centers), 0)[0], 1)
+    with np.errstate(over="ignore"):  # as in the expression itself
+        assert_allclose(Activation.of(phi).jet(np.array(centers), 0)[0], 1)
 
 
 def test_limits_hold_in_multiprecision_and_leave_the_global_precision_alone():
