@@ -118,10 +118,13 @@ def _spectrum(
 ) -> tuple[list[Any], float]:
     """The eigenvalues by size, and their error from the rule of integration, relative to the last."""
     narrow, wide, domain, mp = split.narrow, split.problem, arithmetic.domain, arithmetic.domain.context
+    start = domain.from_floats(split.minimum.theta)
+    # Some rules for pairs run only in floats, and Newton's steps cannot shrink below their error.
+    floor = narrow.evaluate(start, 1, domain).error if narrow.exact else 0
     theta = split.minimum.refined(
         lambda theta: arithmetic.derivative(narrow, theta, 1)[0],
-        domain.from_floats(split.minimum.theta),
-        mp.mpf(10) ** -(domain.digits + _GUARD // 2),
+        start,
+        max(mp.mpf(10) ** -(domain.digits + _GUARD // 2), floor),
     )
     exact = [mp.fdiv(*share.as_integer_ratio()) for share in shares]
     hessian, error = arithmetic.derivative(
