@@ -2,6 +2,8 @@ from . import curvature as curvature
 from . import examples as examples
 from . import kernels as kernels
 from . import plots as plots
+from .bifurcations import Bifurcation as Bifurcation
+from .bifurcations import bifurcation as bifurcation
 from .claims import verify as verify
 from .curvature import Adaptive as Adaptive
 from .curvature import Jacobi as Jacobi
