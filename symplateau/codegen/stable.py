@@ -22,7 +22,8 @@ class Stable(sp.Function):
 
 def _oriented(x: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     """x as a number times an expression that is the same for x and -x, so that it is computed once."""
-    factor, rest = x.as_content_primitive()
+    # Not a sum's content: SymPy would turn 10¹⁰ log 2 within it into the logarithm of 2^(10¹⁰).
+    factor, rest = x.as_coeff_Mul()
     return (-factor, -rest) if rest.could_extract_minus_sign() else (factor, rest)
 
 

@@ -23,7 +23,7 @@ def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp
         elif slope.atoms(sp.Function):
             jet.append(sp.factor_terms(slope))
         else:
-            jet.append(slope := sp.factor(slope))
+            jet.append(slope := factored(slope))
     return jet
 
 

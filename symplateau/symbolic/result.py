@@ -25,7 +25,7 @@ Named = dict[Any, Any]
 
 _MOST_ENTRIES = 20_000  # of one tensor; each is a SymPy expression
 _LARGEST_INVERSE = 5  # rows of a symbolic matrix, whose determinant has p! terms
-_MOST_NODES = 100_000_000  # in a written-out result; SymPy needs minutes to visit so many
+_MOST_NODES = 30_000_000  # in one written-out entry; SymPy needs about a minute to visit so many
 _LEFT_SIDES = {"u'": r"\dot u", "z'": r"\dot z", "A": r"\tilde A_\lambda"}
 
 
@@ -106,11 +106,14 @@ class Result(Mapping[str, Any]):
             validation.within_limit(
                 p, _LARGEST_INVERSE, "rows in a symbolic inverse", "Use `at` for numbers."
             )
-        matrices = self._written_out(p, self._entries(p), lambda value: value)
         size = functools.cache(lambda node: 1 + sum(map(size, node.args)))
-        nodes = sum(size(entry) for matrix in matrices.values() for entry in matrix)
-        validation.within_limit(nodes, _MOST_NODES, "terms and factors", "Lower p or the order, or use `at`.")
-        return matrices
+
+        def within_limit(entry: sp.Expr) -> sp.Expr:
+            advice = "Lower p or the order, or use `at`."
+            validation.within_limit(size(entry), _MOST_NODES, "terms and factors in one entry", advice)
+            return entry
+
+        return self._written_out(p, self._entries(p), within_limit)
 
     def at(self, plateau: Any) -> dict[str, sp.Matrix]:
         """Fill in a plateau's moments, w* and v*.
@@ -140,7 +143,7 @@ class Result(Mapping[str, Any]):
                 f"The plateau has another activation or loss: its {wrong[0]} does not vanish."
             )
         values |= {name: np.frompyfunc(sp.sympify, 1, 1)(value) for name, value in numbers.items()}
-        return self._written_out(p, values, np.frompyfunc(multiplied_out, 1, 1))
+        return self._written_out(p, values, multiplied_out)
 
     def _entries(self, p: int) -> dict[sp.Symbol, Any]:
         axes = max(map(rank, self._symbols))
@@ -157,7 +160,7 @@ class Result(Mapping[str, Any]):
 
     def _written_out(self, p: int, values: dict[sp.Symbol, Any], tidy: Any) -> dict[str, sp.Matrix]:
         for name, value in self.steps.items():
-            values[name] = tidy(evaluate(value, values))
+            values[name] = np.frompyfunc(tidy, 1, 1)(evaluate(value, values))
         return {key: as_matrix(value, values, p).applyfunc(tidy) for key, value in self.results.items()}
 
     def latex(self) -> str:

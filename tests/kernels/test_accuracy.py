@@ -69,6 +69,11 @@ def test_a_loss_of_the_residual_ignores_a_large_offset(loss):
     assert_allclose(jet, [exact(loss, y, {y: r, t: 0}, 2) for r in residuals], rtol=1e-12, atol=1e-100)
 
 
+def test_long_decimals_are_not_taken_for_high_powers():
+    phi = a * sp.exp(-0.123456789 * a**2) / (2 + sp.exp(0.3141592653 * a))
+    assert_allclose(np.ravel(Activation.of(phi).jet(np.array([0.5]), 1)), exact(phi, a, {a: 0.5}, 1))
+
+
 def test_a_saturated_tail_does_not_pass_over_a_distant_bump():
     centers = [-1234.0, -777.0, -555.0, -333.0, -150.0]
     phi = sp.exp(-sp.exp(-a)) + sum(sp.exp(-((a - int(center)) ** 2)) for center in centers)
