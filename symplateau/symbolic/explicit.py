@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symplateau.codegen.stable import Stable
 from symplateau.codegen.tensors import IDENTITY, Blocks, Contract, Outer, Product, Solve, Transposed, rank
 
 
@@ -26,6 +27,8 @@ def evaluate(expression: sp.Expr, values: Mapping[sp.Symbol, Any]) -> Any:
     """The value for symbols given as object arrays or expressions. Other symbols stay as they are."""
     if expression.is_Atom:
         return values.get(expression, expression)
+    if isinstance(expression, Stable):
+        return evaluate(expression.textbook(), values)
     arguments = [evaluate(argument, values) for argument in expression.args]
     if isinstance(expression, Contract | Product):
         # From the last vector on: it is u if any is, and later ones are copied fewer times.

@@ -11,6 +11,7 @@ from typing import Any
 import sympy as sp
 
 from symplateau.codegen.kernel import Kernel
+from symplateau.codegen.stable import Stable
 
 mean_a, mean_b, cross = sp.symbols("mu_a mu_b C", real=True)
 var_a, var_b = sp.symbols("A B", positive=True)
@@ -18,21 +19,27 @@ h, k, u, rho, orthant = sp.symbols("h k nu rho Omega", real=True)
 s = sp.Symbol("s", positive=True)  # √(1 - ρ²)
 
 
-class Density(sp.Function):
+class Density(Stable):
     """The standard normal density."""
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return -self.args[0] * self
 
+    def textbook(self) -> sp.Expr:
+        return sp.exp(-(self.args[0] ** 2) / 2) / sp.sqrt(2 * sp.pi)
+
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         return rf"n({printer._print(self.args[0])})"
 
 
-class Normal(sp.Function):
+class Normal(Stable):
     """The standard normal distribution function."""
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return Density(self.args[0])
+
+    def textbook(self) -> sp.Expr:
+        return sp.erfc(-self.args[0] / sp.sqrt(2)) / 2
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         return rf"\Phi({printer._print(self.args[0])})"
