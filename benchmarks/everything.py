@@ -1,276 +1,174 @@
-"""Time every public call and command, at a small size, the usual one and ten times that.
+"""Every public call beside a peer or a physical limit, at a small size, the usual one and ten times that.
 
-Each row runs in a process of its own with an empty cache, so that "first" includes imports and
-compilation, and the peak memory is the call's. Give words to run only the rows that contain one.
+Usage: python benchmarks/everything.py [--smallest] [WORD ...]. Words pick the rows whose name holds one.
+
+A peer does the same job at the same precision, and the row fails if its result differs. Where it can be
+written in several ways, the quickest counts. A limit is only the part of the job that no program could skip,
+so a ratio near 1 is the best to hope for there. The rows are in calls/.
+
+Each row has a process of its own with an empty cache, so the first call at the smallest size includes imports
+and compilation. Later calls are in compiled code wherever a long run would get there. Peak memory is that of
+the process, before any peer is loaded.
 """
 
+import importlib
 import json
 import os
+import resource
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 
-from timing import duration, header, measure, once, row
+import numpy as np
+from calls import MODULES, ROWS
+from timing import duration, header, once, row
 
-import symplateau as spl
-
-CASES = {}
-
-
-def case(what, *sizes):
-    """Register a function from a size to the call to time."""
-
-    def register(prepare):
-        CASES[prepare.__name__] = what, sizes, prepare
-        return prepare
-
-    return register
-
-
-def regression(samples, inputs=3):
-    import numpy as np
-
-    rng = np.random.default_rng(2027)
-    x = rng.normal(size=(samples, inputs))
-    return x, np.arctan(x @ rng.normal(size=inputs) * 2 / inputs**0.5) + 0.3 * np.sin(2 * x[:, 0])
-
-
-def network(units, samples=2_000):
-    """Two hidden layers of SiLU units, and a random θ."""
-    net = spl.Network([12, units, 24, 1], "silu")
-    return spl.Problem(net, spl.Data(*regression(samples, 12))), net.initialize(1)
-
-
-def one_unit(samples):
-    return spl.Problem(spl.Network([3, 1, 1], "erf"), spl.Data(*regression(samples)))
-
-
-def plateau(samples):
-    return spl.find_plateau(one_unit(samples), [0, 0.3, 0.3, 0.3, 0, 1])
-
-
-def beside(line):
-    return line.theta(1.4) + 1e-3 * line.problem.network.initialize(0)
-
-
-def on_network(call, sizes=(4, 100, 1_000)):
-    def prepare(units):
-        problem, theta = network(units)
-        return lambda: call(problem, theta)
-
-    return "first-layer units", sizes, prepare
-
-
-def on_operator(call):
-    def prepare(units):
-        problem, theta = network(units, samples=300)
-        operator = problem.hessian_operator(theta)
-        return lambda: call(operator)
-
-    return "first-layer units", (4, 30, 300), prepare
-
-
-def on_plateau(call, sizes=(100, 1_000, 10_000)):
-    def prepare(samples):
-        line = plateau(samples)
-        return lambda: call(line)
-
-    return "samples", sizes, prepare
-
-
-CASES |= {
-    "loss": on_network(lambda p, theta: p.loss(theta)),
-    "gradient": on_network(lambda p, theta: p.gradient(theta)),
-    "hessian": on_network(lambda p, theta: p.hessian(theta), (2, 8, 80)),
-    "hessian_operator": on_network(lambda p, theta: p.hessian_operator(theta) @ theta),
-    "gauss_newton_operator": on_network(lambda p, theta: p.gauss_newton_operator(theta) @ theta),
-    "hessian_diagonal": on_network(lambda p, theta: p.hessian_diagonal(theta)),
-    "hessian_trace": on_network(lambda p, theta: p.hessian_trace(theta)),
-    "finite_difference_product": on_network(lambda p, theta: p.finite_difference_product(theta, theta)),
-    "minimize, 30 steps": on_network(lambda p, theta: spl.minimize(p, theta, steps=30)),
-    "diagnose": on_network(lambda p, theta: spl.diagnose(p, theta), (4, 30, 300)),
-    "extreme_eigenpairs": on_operator(lambda operator: spl.extreme_eigenpairs(operator)),
-    "power_method": on_operator(lambda operator: spl.power_method(operator)),
-    "girard": on_operator(lambda operator: spl.girard(operator)),
-    "spectral_density": on_operator(lambda operator: spl.spectral_density(operator)),
-    "find_plateau, classify": on_plateau(lambda line: plateau(len(line.narrow.data)).classify(0.5)),
-    "linearization": on_plateau(lambda line: line.linearization(0.3)),
-    "nullity": on_plateau(lambda line: line.nullity(0.3), (30, 300, 3_000)),
-    "Plateau.center_manifold": on_plateau(lambda line: line.center_manifold().graph),
-    "drift": on_plateau(lambda line: line.drift(0.005)),
-    "escape_time": on_plateau(lambda line: line.escape_time(beside(line))),
-    "flow": on_plateau(lambda line: spl.flow(line.problem, beside(line), 1e3)),
-    "simulate, 20 × 2,000 steps": on_plateau(
-        lambda line: spl.simulate(line.problem, [beside(line)] * 20, 2_000)
-    ),
-    "verify(plateau)": on_plateau(lambda line: spl.verify(line)),
-    "escape": on_plateau(lambda line: spl.diagnose(line.problem, beside(line)).escape()),
+SECONDS = 0.1  # spent on the later calls of each side at each size
+LONG = 1.0  # a call of this many seconds is not repeated
+COMMANDS = {  # each with its limit: a Python that only loads these libraries
+    "import symplateau": "sys",
+    "symplateau --help": "argparse",
+    "symplateau verify": "sympy, scipy.integrate, scipy.optimize",
+    "symplateau derive --out out": "sympy",
+    "symplateau figures --out out": "sympy, scipy.integrate, matplotlib.pyplot",
 }
 
 
-@case("rows of 12", 100, 10_000, 100_000)
-def Data(samples):
-    inputs, targets = regression(samples, 12)
-    return lambda: spl.Data(inputs, targets)
+def time_ours(job):
+    """The seconds and the result of one call. Making its arguments is not timed."""
+    arguments = job.fresh()
+    return once(lambda: job.ours(*arguments))
 
 
-@case("inputs", 1, 3, 30)
-def gaussian(inputs):
-    import sympy as sp
+def later_seconds(timed):
+    """The median of repeated calls, leaving out any that wrote compiled code to the cache."""
 
-    x = sp.symbols(f"x:{inputs}")
-    return lambda: spl.Data.gaussian(sp.atan(sum(x) / inputs) + sp.sin(x[0]), x, cov=2)
+    def cached():
+        return sum(len(files) for _, _, files in os.walk(os.environ["SYMPLATEAU_CACHE"]))
 
-
-@case("points", 10, 100_000, 1_000_000)
-def to_xi_to_theta(points):
-    line = plateau(100)
-    theta = spl.examples.starts(line, points)
-    return lambda: line.to_theta(line.to_xi(theta))
-
-
-@case("points", 10, 100_000, 1_000_000)
-def kernels(points):
-    line, (u, c) = spl.examples.example2(), regression(points, 2)
-    moments = line.v, line.H, line.P, line.Q, line.R, line.moment("T")
-    return lambda: (spl.kernels.gelu_jet2(c), spl.kernels.reduced_at_1(u, c, *moments))
+    times, end = [], time.perf_counter() + SECONDS
+    before = cached()
+    while not times or time.perf_counter() < end:
+        times.append(timed())
+        if len(times) == 1 and cached() > before:
+            times, end, before = [], time.perf_counter() + SECONDS, cached()
+    return statistics.median(times)
 
 
-@case("terms", 1, 3, 30)
-def generate_kernels(terms):
-    import sympy as sp
-
-    a = sp.Symbol("a")
-    return lambda: spl.generate_kernels(sum(sp.tanh(a - k) / (k + 1) for k in range(terms)))
-
-
-def chain(variables):
-    import sympy as sp
-
-    x = sp.symbols(f"x:{variables}")
-    fast = [-(1 + k / 7) * x[k] + 0.3 * x[k - 1] + x[0] * sp.sin(x[k - 2]) for k in range(2, variables)]
-    return [x[1] + x[0] * x[-1], -x[0] + x[1] * x[2], *fast], x
+def measure_ours(job):
+    os.environ.pop("SYMPLATEAU_COMPILE_AFTER", None)
+    first, result = time_ours(job)
+    os.environ["SYMPLATEAU_COMPILE_AFTER"] = "0"
+    later = later_seconds(lambda: time_ours(job)[0])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return result, [first, later, peak]
 
 
-@case("variables, order 5", 3, 10, 100)
-def center_manifold(variables):
-    field, x = chain(variables)
-    return lambda: spl.center_manifold(field, x, order=5).graph
+def measure_peer(peer, ours, is_limit):
+    """The seconds of the peer's quickest form. A form that returns None has failed at the job."""
+    times = []
+    for call in peer.calls if isinstance(peer.calls, list) else [peer.calls]:
+        seconds, theirs = once(call)
+        if not is_limit:
+            if theirs is None:
+                continue
+            np.testing.assert_allclose(theirs, ours, rtol=0, atol=peer.tolerance * np.abs(ours).max())
+        if seconds < LONG or "jax" in sys.modules:  # JAX's first call compiles
+            seconds = later_seconds(lambda call=call: once(call)[0])
+        times.append(seconds * peer.repeats)
+    return min(times)
 
 
-@case("points", 3, 100, 1_000)
-def lift_project_radius(points):
-    manifold, (offsets, _) = spl.center_manifold(*chain(5), order=5), regression(points, 2)
-    return lambda: (manifold.project(manifold.lift(offsets / 50) + 1e-3), manifold.radius())
-
-
-@case("samples", 100, 1_000, 10_000)
-def prescribe_H(samples):
-    import numpy as np
-
-    inputs, theta = regression(samples)[0], [0.2, 1, -0.5, 0.7, 0, 1]
-    return lambda: spl.prescribe_H(spl.Network([3, 1, 1]), theta, inputs, 1e-3 * np.eye(4))
-
-
-@case("teachers", 1, 10, 100)
-def survey(teachers):
-    return lambda: spl.survey(teachers, ["erf"], [2])
-
-
-@case("units", 4, 100, 1_000)
-def from_to_sklearn(units):
-    from sklearn.neural_network import MLPRegressor
-
-    x, y = regression(2_000, 12)
-    model = MLPRegressor(hidden_layer_sizes=(units,), random_state=0).partial_fit(x, y)
-    return lambda: spl.to_sklearn(model, spl.from_sklearn(model, x, y)[1])
-
-
-@case("units", 4, 100, 1_000)
-def from_to_torch(units):
-    from torch import nn
-
-    x, y = regression(2_000, 12)
-    model = nn.Sequential(nn.Linear(12, units), nn.Tanh(), nn.Linear(units, 1))
-    return lambda: spl.to_torch(model, spl.from_torch(model, x, y[:, None])[1])
-
-
-@case("starts", 2, 50, 500)
-def plots(starts):
-    line = plateau(100)
-    run = spl.simulate(line.problem, spl.examples.starts(line, starts), 2_000)
-
-    def draw():
-        from matplotlib.figure import Figure
-
-        figure = Figure()
-        axes = figure.subplots(2, 4).ravel()
-        spl.plots.singular_line(line, axes[0])
-        spl.plots.slow_plane(line, run, axes[1])
-        spl.plots.phase_plane(line, run, axes[2])
-        spl.plots.escape(line, beside(line), axes[3])
-        spl.plots.coordinates(line, run, axes[4:])
-        figure.savefig(os.devnull, format="png")
-
-    return draw
-
-
-COMMANDS = {
-    "import symplateau": ["-c", "import symplateau"],
-    **{
-        f"symplateau {line}": ["-m", "symplateau", *line.split()]
-        for line in ("--help", "verify", "derive --out out", "figures --out out")
-    },
-}
+def measure_row(name, count):
+    entry = ROWS[name]
+    jobs, measured = [], []
+    for size in entry.sizes[:count]:
+        jobs.append(entry.prepare(size))
+        measured.append(measure_ours(jobs[-1]))
+    return [
+        [*figures, measure_peer(job.peer(result), result, entry.is_limit)]
+        for job, (result, figures) in zip(jobs, measured, strict=True)
+    ]
 
 
 def run(arguments, folder):
-    """The output of a fresh interpreter, and its peak memory in MB."""
-    environment = os.environ | {
-        "SYMPLATEAU_CACHE": folder,
-        "PYTHONPATH": os.path.dirname(os.path.abspath(__file__)),
-    }
-    with subprocess.Popen(
-        [sys.executable, *arguments],
-        cwd=folder,
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-    ) as process:
+    """The output of a fresh interpreter, or None if it failed, and its peak memory in MB."""
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        subprocess.Popen(
+            [sys.executable, *arguments],
+            cwd=folder,
+            env=os.environ | {"SYMPLATEAU_CACHE": os.path.join(folder, "cache")},
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        ) as process,
+    ):
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {arguments}")
-    return output, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        if status:
+            errors.seek(0)
+            print(errors.read()[-2_000:], file=sys.stderr)
+    return None if status else output, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def main(words):
-    def wanted(names):
-        return [name for name in names if not words or any(word in name for word in words)]
+def ratio(theirs, ours):
+    return f"{float(f'{theirs / ours:.2g}'):g}x"
 
-    header("Call", "Sizes", "First call", "Later calls", "Peak MB")
-    for name in wanted(CASES):
-        what, sizes, _ = CASES[name]
-        results = []
-        for size in sizes:
-            with tempfile.TemporaryDirectory() as folder:
-                output, peak = run([os.path.abspath(__file__), "--one", name, str(size)], folder)
-            results.append((*map(duration, json.loads(output)), f"{peak:.0f}"))
-        row(
-            f"`{name}`",
-            " / ".join(f"{s:,}" for s in sizes) + f" {what}",
-            *map(" / ".join, zip(*results, strict=True)),
-        )
 
-    header("Command", "First run", "Second run", "Peak MB")
-    for name in wanted(COMMANDS):
-        with tempfile.TemporaryDirectory() as folder:
-            (first, (_, peak)), (second, _) = (once(lambda: run(COMMANDS[name], folder)) for _ in range(2))  # noqa: B023
-        row(f"`{name}`", duration(first), duration(second), f"{peak:.0f}")
+def call_row(name, count):
+    entry = ROWS[name]
+    sizes = " / ".join(f"{size:,}" for size in entry.sizes[:count]) + f" {entry.unit}"
+    with tempfile.TemporaryDirectory() as folder:
+        output, _ = run([os.path.abspath(__file__), "--one", name, str(count)], folder)
+    if output is None:
+        return row(f"`{name}`", sizes, "failed")
+    cells = [
+        (duration(first), duration(later), duration(peer), ratio(peer, later), f"{peak:.0f}")
+        for first, later, peak, peer in json.loads(output.splitlines()[-1])
+    ]
+    first, later, peer, ratios, peak = map(" / ".join, zip(*cells, strict=True))
+    against = f"Limit: {entry.against}" if entry.is_limit else entry.against
+    row(f"`{name}`", sizes, first, later, against, peer, ratios, peak)
+    return True
+
+
+def command_row(name):
+    arguments = ["-c", name] if name.startswith("import") else ["-m", *name.split()]
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, (output, peak) = once(lambda: run(arguments, folder))
+        limit, _ = once(lambda: run(["-c", f"import {COMMANDS[name]}"], folder))
+    if output is None:
+        return row(f"`{name}`", "failed")
+    against = f"`import {COMMANDS[name]}`"
+    row(f"`{name}`", duration(seconds), against, duration(limit), ratio(limit, seconds), f"{peak:.0f}")
+    return True
+
+
+def main(arguments):
+    words, count = [word for word in arguments if word != "--smallest"], 1 if "--smallest" in arguments else 3
+    calls, commands = (
+        [name for name in names if not words or any(word in name for word in words)]
+        for names in (ROWS, COMMANDS)
+    )
+    if not calls + commands:
+        raise SystemExit(f"No row matches. The rows: {'; '.join([*ROWS, *COMMANDS])}")
+    passed = []
+    if calls:
+        header("Call", "Sizes", "First call", "Later calls", "Peer", "Its time", "Peer / ours", "Peak MB")
+        passed += [call_row(name, count) for name in calls]
+    if commands:
+        header("Command", "From an empty cache", "Limit", "Its time", "Limit / ours", "Peak MB")
+        passed += [command_row(name) for name in commands]
+    if not all(passed):
+        raise SystemExit("Some rows failed.")
 
 
 if __name__ == "__main__":
+    for module in MODULES:
+        importlib.import_module(f"calls.{module}")
     if sys.argv[1:2] == ["--one"]:
-        print(json.dumps(measure(CASES[sys.argv[2]][2](int(sys.argv[3])), seconds=0.3, least=1)[:2]))
+        print(json.dumps(measure_row(sys.argv[2], int(sys.argv[3]))))
     else:
         main(sys.argv[1:])
