@@ -107,8 +107,9 @@ def descend_further(
         scores.append(data_loss(holdout.unseen, expand(run.theta)) if holdout else run.loss)
         step, left = int(np.argmin(scores)), excess - (run.losses[0] - run.loss)
         best = expand(run.theta) if step == run.steps else best
-        if scores[0] - scores[step] >= next_check:
-            gain, next_check = clear_gain(), 2 * (scores[0] - scores[step])
+        if (fall := scores[0] - scores[step]) >= next_check:
+            # Ten times the goal needs no error bar: only the status, and no move, rests on a goal.
+            gain, next_check = fall if LARGE * fall >= enough else clear_gain(), min(2 * fall, enough / LARGE)
         memorizes = run.steps > step + window // 3 and run.losses[step] - run.loss > left
         return (
             gain >= enough
