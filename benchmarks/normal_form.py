@@ -1,8 +1,9 @@
-"""A Hopf normal form to order 11, beside a tuned SymPy script for the same equations.
+"""A Hopf normal form to order 11, beside two SymPy scripts for quadratic fields.
 
-The script solves the same homological equations in SymPy's sparse rings over the Gaussian rationals. It keeps
-each degree apart, so that no product is formed twice or past the order, and its eigenvectors are not timed.
-Both sides write the normal form and the change of variables as expressions, from an empty SymPy cache.
+Both solve the homological equations in SymPy's sparse rings over the Gaussian rationals, from eigenvectors
+that are not timed. The tuned one, like that of manifold.py, forms the whole residual at each degree. The
+graded one keeps the degrees apart, so that no product is formed twice or past the order. Every side writes
+the normal form and the change of variables as expressions, from an empty SymPy cache.
 """
 
 import functools
@@ -33,7 +34,7 @@ def eigenvectors(field):
     return [value for value, _, _ in found], vectors, vectors.inv().expand()
 
 
-def in_sparse_rings(field, order, eigenvalues, vectors, inverse):
+def in_sparse_rings(field, order, eigenvalues, vectors, inverse, graded):
     clear_cache()
     coordinates, numbers = [s, sp.conjugate(s), mu][: 2 + (mu in field)], sp.QQ_I
     ring, *generators = sp.ring(f"g:{len(coordinates)}", numbers)
@@ -47,8 +48,16 @@ def in_sparse_rings(field, order, eigenvalues, vectors, inverse):
     def times(matrix, column):
         return [sum((p * c for c, p in zip(r, column, strict=False) if c), ring.zero) for r in matrix]
 
-    states, rates = {1: times(forward, generators)}, {}
-    for degree in range(2, order + 1):
+    def residual(degree):
+        whole, moves = ([sum(p, ring.zero) for p in zip(*t.values(), strict=True)] for t in (states, rates))
+        defects = (
+            sum((whole[i] * whole[j] * c for (i, j), c in terms), ring.zero)
+            - sum((w.diff(g) * rate for g, rate in zip(generators, moves, strict=False)), ring.zero)
+            for terms, w in zip(quadratic, whole, strict=True)
+        )
+        return [ring.from_dict({p: c for p, c in e.items() if sum(p) == degree}) for e in defects]
+
+    def graded_residual(degree):
         products = {
             (i, j): sum((states[k][i] * states[degree - k][j] for k in range(1, degree)), ring.zero)
             for i, j in {tuple(pair) for terms in quadratic for pair, _ in terms}
@@ -58,6 +67,11 @@ def in_sparse_rings(field, order, eigenvalues, vectors, inverse):
             for g, rate in zip(generators, rates[k], strict=False):
                 if rate:
                     known = [e - w.diff(g) * rate for e, w in zip(known, states[degree + 1 - k], strict=True)]
+        return known
+
+    states, rates = {1: times(forward, generators)}, {}
+    for degree in range(2, order + 1):
+        known = (graded_residual if graded else residual)(degree)
         removed, rates[degree] = [], []
         for value, right in zip(values, times(back, known), strict=True):
             gaps = {p: sum((v * k for v, k in zip(values, p, strict=False)), -value) for p in right}
@@ -81,13 +95,17 @@ def ours(field, order):
 
 def main(order=11):
     spl.center_manifold  # noqa: B018  (imports are not timed, for either side)
-    header("System", "Order", "First call", "Later calls", "Tuned script", "Ratio")
+    header("System", "Order", "First call", "Later calls", "Tuned script", "Ratio", "Graded script", "Ratio")
     for name, field in SYSTEMS:
         first, later, (equation, change) = measure(functools.partial(ours, field, order))
-        _, peer, expected = measure(functools.partial(in_sparse_rings, field, order, *eigenvectors(field)))
-        assert sp.expand(equation - expected[0]) == 0, name
-        assert all(sp.expand(change[v] - expected[1][v]) == 0 for v in change), name
-        row(name, order, duration(first), duration(later), duration(peer), f"{peer / later:.1f}x")
+        cells = []
+        for graded in (False, True):
+            script = functools.partial(in_sparse_rings, field, order, *eigenvectors(field), graded)
+            _, seconds, expected = measure(script)
+            assert sp.expand(equation - expected[0]) == 0, name
+            assert all(sp.expand(change[v] - expected[1][v]) == 0 for v in change), name
+            cells += [duration(seconds), f"{seconds / later:.1f}x"]
+        row(name, order, duration(first), duration(later), *cells)
 
 
 if __name__ == "__main__":
