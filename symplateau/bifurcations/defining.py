@@ -44,6 +44,7 @@ class Mode:
 
     kind: str
     target: complex
+    start: float | None = None  # the real eigenvalue to begin with, if that is not the nearest
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Equations:
             except (np.linalg.LinAlgError, ZeroDivisionError, OverflowError, SymplateauError):
                 return None  # the modes are not there, or the field is not defined
             error, close = abs(inverse) @ noise, close + int(np.all(abs(residual) <= noise))
-            if np.all(abs(residual) <= noise / 100) or close > 2:
+            if np.all(abs(residual) <= noise / 100) or close > PATIENCE:
                 return Solution(point, error, free, modes)
             step = inverse @ residual
             length = self.distance(step, 0 * step)
@@ -152,10 +153,11 @@ def _subspace(jacobian: Array, mode: Mode) -> tuple[Array, Array, Mode]:
     """Dual bases of the mode's left and right invariant subspaces. Raises LinAlgError if it has none."""
     matrix, units, _, _ = balance(jacobian)
     eigenvalues, count = np.linalg.eigvals(matrix), 2 if mode.kind in ("pair", "double") else 1
-    gaps = abs(eigenvalues.real + 1j * abs(eigenvalues.imag) - mode.target)
+    gaps = abs(eigenvalues.real + 1j * abs(eigenvalues.imag) - (mode.start or mode.target))
     chosen = np.argsort(gaps)[:count]
     if mode.kind == "pair":
         mode = Mode("pair", complex(max(eigenvalues[chosen], key=lambda x: x.imag)))
+    mode = replace(mode, start=None)  # a step of Newton's method takes it to the target
     bases = []
     for side in (matrix.T, matrix):
         _, vectors, found = scipy.linalg.schur(

@@ -15,7 +15,7 @@ KINDS = (
     *("cusp", "bautin", "bogdanov-takens", "fold-hopf", "double-hopf"),
 )
 DEGENERATE_CASES = {"fold": "cusp", "hopf": "bautin", "neimark-sacker": "bautin"}
-UNDETERMINED = "undetermined"
+CRITICALITIES, UNDETERMINED = ("supercritical", "subcritical"), "undetermined"
 MU = sp.Dummy("μ")  # the displacement of the parameter, in `amplitude` and `frequency`
 
 
@@ -41,16 +41,16 @@ class Finding:
     is_center: bool = False
     notes: list[str] = field(default_factory=list)
 
-    def judge(self, local: Local, leading: Measured) -> None:
+    def judge(self, local: Local, leading: Measured, names: tuple[str, str] = CRITICALITIES) -> None:
         """Set the criticality and the stability from a number that is negative if the branch attracts."""
         sign, attracts = local.tests.sign(leading), local.split.attracts
-        self.criticality = {-1: "supercritical", 0: UNDETERMINED, 1: "subcritical"}[sign]
+        self.criticality = CRITICALITIES[sign > 0] if sign else UNDETERMINED
+        if names != CRITICALITIES:
+            self.direction = names[sign > 0] if sign else UNDETERMINED
         if sign or not leading.real.is_number:
             self.supercritical_if = sp.S(sign < 0) if sign else local.tests.where(leading, NEGATIVE)
         if not sign and self.supercritical_if is not None:
-            self.notes.append(
-                f"It is supercritical if {in_words(self.supercritical_if)}, and else subcritical."
-            )
+            self.notes.append(f"It is {names[0]} if {in_words(self.supercritical_if)}, and else {names[1]}.")
         self.stability = Stability.UNDETERMINED
         if sign > 0 or attracts == sp.false:
             self.stability = Stability.UNSTABLE

@@ -12,6 +12,7 @@ import numpy as np
 import sympy as sp
 
 from symplateau.bifurcations.measured import Measured, SignTests
+from symplateau.manifold.normal_form import NormalForm
 from symplateau.manifold.polar import parts
 from symplateau.manifold.reader import Reader
 from symplateau.manifold.reduce import reduction_of
@@ -36,7 +37,7 @@ class Local:
         reduction = build()
         self.manifold, self.split = CenterManifold(reduction, build), reduction.split
         self.tests = SignTests(getattr(self.split, "conditions", system.conditions))
-        self.order = 0
+        self.order, self._is_exact = 0, reduction.engine.linear.domain.exact
         self.extend(LOWEST_ORDER)
 
     def extend(self, order: int) -> None:
@@ -92,6 +93,17 @@ class Local:
     def term(self, equation: int, *factors: int) -> Measured:
         """In the equation of one coordinate, the coefficient of a product of others."""
         return self.table(self.form.coordinates[equation])[self.unit(*factors)]
+
+    def slope(self, variable: sp.Expr, coordinate: int) -> Measured:
+        """A variable's linear term: its entry in an eigenvector, or its change with a parameter."""
+        if not self._is_exact:
+            return self.table(variable)[self.unit(coordinate)]
+        return Measured(*parts(self._linear.coefficients(variable).get(self.unit(coordinate), sp.S.Zero)))
+
+    @functools.cached_property
+    def _linear(self) -> NormalForm:
+        """With symbols, the higher terms of the change of variables take long to write out."""
+        return self.manifold.normal_form(1)
 
     def _rate(self, i: int) -> Table:
         """At rest, the change of s. Otherwise h in s' = s (λ + h), or in s → λ s (1 + h)."""

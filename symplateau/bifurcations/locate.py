@@ -1,5 +1,6 @@
 """From a rounded point to the bifurcation point that it stands for."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -9,18 +10,21 @@ import sympy as sp
 from symplateau.bifurcations.defining import FAR, MERGED, TOLERANCE, Equations, Mode, Solution
 from symplateau.bifurcations.finding import DEGENERATE_CASES
 from symplateau.bifurcations.local import PAIR, REST, Local
-from symplateau.bifurcations.measured import Measured
-from symplateau.errors import AssumptionError, NonFiniteError, SymplateauError
+from symplateau.bifurcations.measured import ROUNDING, Measured
+from symplateau.errors import AssumptionError, ConvergenceError, NonFiniteError, SymplateauError
 from symplateau.manifold.modes import axis_name, offset
 from symplateau.manifold.resonance import written
 from symplateau.manifold.system import System
 from symplateau.validation import Array
 
-NEAR = 0.1  # as an `Equations.distance`: a number that is further off has not one right digit after its first
+NEAR = 0.1  # as an `Equations.distance`: the error of a number that is rounded to one digit or two
 RIVAL = 3  # a second point that is within this many times the distance of the first is as likely meant
 # Rounding a special point of a curve leaves it nearer the curve than the point, but seldom by this factor.
 ALONG_A_CURVE = 30
 MAX_SECANTS = 30
+PROBES = (1e-9, 1e-3)  # bounds on the first secant's length: above rounding, and within the linear range
+TRIED = 3  # eigenvalues of each type; a slow, stable one may be nearer the axis than the one that crosses
+NUDGE = 1e-10  # far above the rounding of an eigenvalue, and far below any distance that ranks points
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,12 @@ def locate(system: System, kind: str | None) -> Local:
     """The system at the nearest point of this kind, or of any kind."""
     equations = Equations(system)
     found: list[Candidate] = []
-    for kinds, conditions, modes in _searches(equations):
+    start = equations.guess
+    if len(set(_eigenvalues(equations, start))) < system.size:  # a round number may make two of them equal
+        start = start * (1 + NUDGE * (np.arange(len(start)) == system.size))
+    for kinds, conditions, modes in _searches(equations, start):
         if kind is None or kind in kinds or kind == DEGENERATE_CASES.get(kinds[0]):
-            solution = equations.solve(modes, equations.guess, [c.solution.point for c in found])
+            solution = equations.solve(modes, start, [c.solution.point for c in found])
             if solution and not any(_same(equations, solution, c.solution) for c in found):
                 found.append(Candidate(kinds, conditions, solution))
     nearest = min((equations.distance(c.solution.point) for c in found), default=np.inf)
@@ -56,33 +63,52 @@ def locate(system: System, kind: str | None) -> Local:
         raise _none_near(system, equations, wanted, kind) from None
 
 
-def _searches(equations: Equations) -> Iterator[tuple[tuple[str, ...], int, list[Mode]]]:
+def _searches(equations: Equations, start: Array) -> Iterator[tuple[tuple[str, ...], int, list[Mode]]]:
     """The kinds to look for, the most special first, since the others' equations are singular there."""
     n, discrete = equations.size, equations.discrete
-    jacobian = equations.field.linearize()[1][:n, :n]
-    if not np.isfinite(jacobian).all():
-        raise NonFiniteError("The field's Jacobian overflows at `at`. Rescale the variables.")
-    upper = sorted(
-        (x for x in np.linalg.eigvals(jacobian) if x.imag > 0), key=lambda x: abs(offset(x, discrete))
-    )
-    pairs, rest = [Mode("pair", x) for x in upper[:2]], Mode("real", int(discrete))
+    eigenvalues = sorted(_eigenvalues(equations, start), key=lambda x: abs(offset(x, discrete)))
+    pairs, rest = [Mode("pair", x) for x in eigenvalues if x.imag > 0][:TRIED], Mode("real", int(discrete))
+
+    def real(kind: str, target: int) -> list[Mode]:
+        nearest = sorted({x.real for x in eigenvalues if not x.imag}, key=lambda x: abs(x - target))
+        return [Mode(kind, target, x) for x in nearest[:TRIED]]
+
     if n > 1:
         yield ("bogdanov-takens",), 2, [replace(rest, kind="double")]
-    for pair in pairs if n > 2 else ():
+    for pair in pairs[:2] if n > 2 else ():
         yield ("fold-hopf",), 2, [rest, pair]
-    if len(pairs) == 2:
-        yield ("double-hopf",), 2, pairs
-    yield ("transcritical", "pitchfork"), 1, [replace(rest, kind="crossing")]
-    single = len(equations.guess) == n + 1  # with one parameter, a special point can only be come upon
-    yield ("fold", *["cusp"] * single), 1, [rest]
+    if len(pairs) > 1:
+        yield ("double-hopf",), 2, pairs[:2]
+    for mode in real("crossing", int(discrete)):
+        yield ("transcritical", "pitchfork"), 1, [mode]
+    single = len(start) == n + 1  # with one parameter, a special point can only be come upon
+    for mode in real("real", int(discrete)) or [rest]:
+        yield ("fold", *["cusp"] * single), 1, [mode]
     for pair in pairs:
         yield ("neimark-sacker" if discrete else "hopf", *["bautin"] * single), 1, [pair]
-    if discrete:
-        yield ("flip",), 1, [Mode("real", -1)]
+    for mode in real("real", -1) if discrete else ():
+        yield ("flip",), 1, [mode]
+
+
+def _eigenvalues(equations: Equations, point: Array) -> Array:
+    jacobian = replace(equations.field, point=point).linearize()[1][: equations.size, : equations.size]
+    if not np.isfinite(jacobian).all():
+        raise NonFiniteError("The field's Jacobian overflows at `at`. Rescale the variables.")
+    return np.linalg.eigvals(jacobian)
+
+
+def _is_near(equations: Equations, candidate: Candidate) -> bool:
+    """Rounding can leave a small number in place of 0, but it never doubles one."""
+    guess, point = (abs(x[equations.size :]) for x in (equations.guess, candidate.solution.point))
+    pinned = len(guess) == candidate.conditions  # otherwise the parameters slide along a curve
+    doubled = (np.maximum(guess, point) > 2 * np.minimum(guess, point)) & (guess > 0) & (point > 0)
+    return equations.distance(candidate.solution.point) <= NEAR and not (pinned and doubled.any())
 
 
 def _same(equations: Equations, first: Solution, second: Solution) -> bool:
     slack = 10 * (first.error + second.error) + MERGED * equations.distance(second.point) * equations.scale
+    if first.free.shape[1] >= len(first.point) - equations.size:  # a multiple root has few correct digits
+        slack += TOLERANCE ** (1 / 3) * abs(second.point)
     return bool(np.all(abs(first.point - second.point) <= slack))
 
 
@@ -92,45 +118,45 @@ def _at(system: System, solution: Solution) -> Local:
 
 def _where_degenerate(system: System, equations: Equations, start: Solution, reach: float) -> Solution | None:
     """The point of a curve of folds or Hopf points at which the leading coefficient vanishes, by secants."""
-    reference: list[Array] = []
+    eigenvectors: list[Array] = []
 
-    def coefficient(solution: Solution | None) -> Measured:
-        local = _at(system, replace(solution, error=0 * solution.error)) if solution else None
-        if local is None or local.roles not in ((REST,), (PAIR,)):
-            raise AssumptionError("The curve ends.")
+    def onto_the_curve(point: Array) -> Solution:
+        if (solution := equations.solve(start.modes, point)) is None:
+            raise ConvergenceError("The curve ends.")
+        return solution
+
+    def measured(point: Array) -> tuple[Solution, Measured]:
+        here = onto_the_curve(point)
+        local = _at(system, replace(here, error=0 * here.error))
         if local.roles == (PAIR,):
-            return local.growth[0][local.key(0)]
-        # The sign of a fold's coefficient is that of the eigenvector.
-        reference.append(np.array([float(local.table(x)[local.unit(0)].real) for x in local.form.variables]))
-        return local.term(0, 0, 0) * (1 if reference[0] @ reference[-1] > 0 else -1)
+            return here, local.growth[0][local.key(0)]
+        if local.roles != (REST,):
+            raise ConvergenceError("The curve ends.")
+        # `manifold` moves a point that is very near a cusp onto it. The sign follows the eigenvector's.
+        here = onto_the_curve(np.array(list(local.manifold.at.values()), float))
+        eigenvectors.append(np.array([local.slope(x, 0).real for x in local.form.variables], float))
+        return here, local.term(0, 0, 0) * (1 if eigenvectors[0] @ eigenvectors[-1] > 0 else -1)
 
-    def moved(solution: Solution, step: Array) -> Solution | None:
-        return equations.solve(solution.modes, solution.point + step)
-
-    try:
-        here, value = start, coefficient(start)
-        probe = float(np.clip(equations.distance(start.point), 1e-9, 1e-3))
-        slopes = np.array([float((coefficient(moved(start, probe * d)) - value).real) for d in start.free.T])
+    with contextlib.suppress(SymplateauError):
+        here, value = measured(start.point)
+        probe = float(np.clip(equations.distance(start.point), *PROBES))
+        slopes = np.array([(measured(here.point + probe * d)[1] - value).real for d in start.free.T], float)
         if not (slope := float(np.linalg.norm(slopes)) / probe):
             return None
-        direction, travelled = start.free @ slopes / (slope * probe), 0.0
+        direction, travelled, close = start.free @ slopes / (slope * probe), 0.0, 0
         for _ in range(MAX_SECANTS):
             step = -float(value.real) / slope
             travelled += abs(step)
             slack = max(value.error / abs(slope), TOLERANCE * travelled)
-            if abs(step) <= slack:
+            close += abs(step) <= slack
+            if abs(step) <= slack * ROUNDING / 2 or close > 1:
                 error = here.error + 2 * slack * abs(direction)
-                final = equations.solve(here.modes, np.where(abs(here.point) <= error, 0, here.point))
-                return replace(final or here, error=error)
+                return replace(onto_the_curve(np.where(abs(here.point) <= error, 0, here.point)), error=error)
             if equations.distance(here.point + step * direction) > 2 * reach:
-                return None
-            following = moved(here, step * direction)
-            previous, value = value, coefficient(following)
-            assert following is not None
-            change, here = value - previous, following
+                break
+            previous, (here, value) = value, measured(here.point + step * direction)
+            change = value - previous
             slope = float(change.real) / step if abs(change.real) > 10 * change.error else slope
-    except SymplateauError:
-        pass
     return None
 
 
@@ -145,7 +171,7 @@ def _choose(
             candidate.solution.error, 0 * equations.guess
         )
 
-    near = sorted((c for c in found if equations.distance(c.solution.point) <= NEAR), key=distance)
+    near = sorted((c for c in found if _is_near(equations, c)), key=distance)
     if not near:
         return None
     factor = ALONG_A_CURVE if len(system.symbols) - system.size > 1 else RIVAL
@@ -170,8 +196,7 @@ def _described(system: System, candidate: Candidate) -> str:
 def _none_near(
     system: System, equations: Equations, found: list[Candidate], kind: str | None
 ) -> AssumptionError:
-    n = system.size
-    eigenvalues = np.linalg.eigvals(equations.field.linearize()[1][:n, :n])
+    eigenvalues = _eigenvalues(equations, equations.guess)
     nearest = written(min(eigenvalues, key=lambda x: abs(offset(x, system.discrete))))
     advice = "Check `at`, `parameters` and `discrete`."
     if found:

@@ -9,7 +9,10 @@ import sympy as sp
 
 from symplateau.manifold.solution import CERTAIN
 from symplateau.series.conditions import Conditions
-from symplateau.series.signs import NEGATIVE, POSITIVE, UNKNOWN, ZERO, Signs, is_long
+from symplateau.series.signs import NEGATIVE, POSITIVE, UNKNOWN, ZERO, Signs, guarded, is_long
+
+# The share of an error bar that rounding alone can fill. A larger number may be real, so it is never 0.
+ROUNDING = 1 / 20
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,9 @@ class Measured:
         return Measured(root, error=self.error and self.error / float(root))
 
     def expression(self) -> sp.Expr:
-        """In a short form, with a part that is within the error as 0."""
+        """In a short form, with a part that is only rounding as 0."""
         real, imag = (
-            sp.S.Zero if self.error and abs(part) <= self.error else _shortened(part)
+            sp.S.Zero if self.error and abs(part) <= ROUNDING * self.error else _shortened(part)
             for part in (self.real, self.imag)
         )
         return real + sp.I * imag
@@ -72,7 +75,7 @@ def _shortened(value: sp.Expr) -> sp.Expr:
         return value
     if value.has(sp.Float):
         return value.evalf()
-    return min(sp.factor(value), sp.simplify(value), key=sp.count_ops)
+    return min(guarded(sp.factor, value), guarded(sp.simplify, value), key=sp.count_ops)
 
 
 class SignTests:
@@ -86,11 +89,11 @@ class SignTests:
             return self.conditions.signs(number.re.expression())
         size = abs(float(number.real))
         if size < CERTAIN * number.error:
-            return ZERO if size <= number.error else UNKNOWN
+            return ZERO if size <= ROUNDING * number.error else UNKNOWN
         return POSITIVE if number.real > 0 else NEGATIVE
 
     def nonzero(self, number: Measured) -> bool | None:
-        """None for a float that is neither within its error nor clear of it."""
+        """None for a float that is more than rounding, but not clear of its error."""
         signs = self.possible(number)
         if signs == ZERO or 0 not in signs:
             return signs != ZERO

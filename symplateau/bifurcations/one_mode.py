@@ -10,7 +10,7 @@ import itertools
 
 import sympy as sp
 
-from symplateau.bifurcations.finding import MU, UNDETERMINED, Finding
+from symplateau.bifurcations.finding import MU, Finding
 from symplateau.bifurcations.local import FLIP, LOWEST_ORDER, PAIR, REST, Local
 from symplateau.bifurcations.measured import Measured, all_of
 from symplateau.series.signs import POSITIVE, ZERO
@@ -79,10 +79,7 @@ def _branch_point(
     found.coefficients = {name: leading * orientation, "b": b}
     found.normalization += f", where {marker} rises with s"
     if degree:
-        found.judge(local, leading * (tests.sign(entry) or entry))
-        found.direction = {"supercritical": "forward", "subcritical": "backward"}.get(
-            found.criticality, UNDETERMINED
-        )
+        found.judge(local, leading * (tests.sign(entry) or entry), ("forward", "backward"))
         found.place(local, f"A new equilibrium with a higher {marker} exists", b, leading * entry)
     return found
 
@@ -96,11 +93,11 @@ def _marker(
     constant on a branch, that branch's slope ds/dμ comes third.
     """
     tests, at = local.tests, local.manifold.at
-    entries = {x: local.table(x)[local.unit(0)] for x in local.form.variables}
+    entries = {x: local.slope(x, 0) for x in local.form.variables}
     moving = [x for x, entry in entries.items() if tests.possible(entry) != ZERO]
     moving.sort(key=lambda x: (not at[x].is_zero, not tests.sign(entries[x])))
     for x in moving:
-        slope = local.table(x)[local.unit(1 + i)] / entries[x] * -1
+        slope = local.slope(x, 1 + i) / entries[x] * -1
         if tests.possible((a * slope + mixed) * slope + pure) == ZERO:
             return x, entries[x], slope
     return moving[0], entries[moving[0]], None
@@ -155,7 +152,7 @@ def _describe_cycle(local: Local, found: Finding, i: int, ratio: Measured, power
         return sp.root(number.expression() * MU, index)
 
     for x in local.form.variables:
-        entry = local.table(x)[local.unit(0)]
+        entry = local.slope(x, 0)
         scaled, square = ratio, (entry * entry.conjugate()).re * (4 if is_pair else 1)
         for _ in range(power):
             scaled *= square

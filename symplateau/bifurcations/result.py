@@ -90,7 +90,7 @@ class Bifurcation:
             mu = {MU: self.parameter - self.at[self.parameter]}
             self.amplitude = {x: shown(size).xreplace(mu) for x, size in found.amplitude.items()}
             name, size = next((x, shown(size)) for x, size in found.amplitude.items() if size != 0)
-            note = f"With μ = {_text(mu[MU], 8)}, its amplitude in {name} is about {_text(size)}"
+            note = f"Its amplitude in {name} is about {_text(size)}"
             if found.frequency is not None:
                 self.frequency = shown(found.frequency).xreplace(mu)
                 note += f" and its frequency {_text(shown(found.frequency))}"
@@ -154,7 +154,11 @@ class Bifurcation:
             [*words, proper.replace("Fold-", "fold-").replace("Double-", "double "), "bifurcation"]
         )
         listed = self.at if len(self.variables) <= MAX_LISTED else {p: self.at[p] for p in self.parameters}
-        lines = [f"{title[0].upper()}{title[1:]} at {_listed(listed, 8)}", f"  {self.normalization}"]
+        shift = "" if self.parameter is None else _text(self.parameter - self.at[self.parameter], 8)
+        lines = [
+            f"{title[0].upper()}{title[1:]} at {_listed(listed, 8)}",
+            f"  {self.normalization}" + f", with μ = {shift}" * bool(shift),
+        ]
         lines += [f"  {_listed(self.coefficients)}", *self._notes]
         if self.transversal is False:
             two = self.kind in ("cusp", "bautin", "bogdanov-takens", "fold-hopf", "double-hopf")
@@ -183,7 +187,7 @@ def _text(value: sp.Expr, digits: int = 5) -> str:
     if is_long(value):
         return "(too long to print)"
     rounded = value.xreplace(
-        {x: sp.Float(x, digits) for x in value.atoms(sp.Float)} | {MU: sp.Symbol(MU.name)}
+        {x: sp.Float(f"{float(x):.{digits}g}") for x in value.atoms(sp.Float)} | {MU: sp.Symbol(MU.name)}
     )
     return str(sp.sstr(rounded, full_prec=False))
 
