@@ -51,7 +51,10 @@ def locate(system: System, kind: str | None) -> Local:
         special = DEGENERATE_CASES.get(candidate.kinds[0])
         if special and kind in (None, special):
             reach = FAR if kind else min(NEAR, ALONG_A_CURVE * nearest + 1e3 * TOLERANCE)
-            if solution := _where_degenerate(system, equations, candidate.solution, reach):
+            solution = _where_degenerate(system, equations, candidate.solution, reach)
+            if solution and not any(
+                _same(equations, solution, c.solution) for c in found if c.conditions == 2
+            ):
                 found.append(Candidate((special,), 2, solution))
     wanted = [c for c in found if kind is None or kind in c.kinds]
     chosen = _choose(system, equations, wanted, kind)

@@ -111,7 +111,11 @@ def _shown(manifold: InvariantManifold, variables: Any, ranges: Array) -> list[i
             i for i in np.argsort(-ranges[: len(names)], kind="stable") if names[i] not in manifold.over
         ]
         variables = sorted([*manifold.over, *(names[i] for i in others[:1])], key=names.index)
-    if not isinstance(variables, list | tuple) or len(variables) not in (2, 3) or not set(variables) <= set(names):
+    if (
+        not isinstance(variables, list | tuple)
+        or len(variables) not in (2, 3)
+        or not set(variables) <= set(names)
+    ):
         raise InputError(f"`variables` must be two or three of {names}, not {variables!r}.")
     return [names.index(x) for x in variables]
 
