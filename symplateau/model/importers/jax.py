@@ -76,7 +76,7 @@ def to_jax(parameters: Any, theta: Any) -> Any:
 
 
 def _flattened(parameters: Any) -> tuple[list[Any], Any]:
-    jax = require("jax", "test")
+    jax = require("jax", "jax")
     leaves, structure = jax.tree.flatten(parameters)
     try:
         leaves = [jax.numpy.asarray(leaf) for leaf in leaves]
@@ -97,7 +97,7 @@ def _views(leaves: list[Any], vector: Array) -> list[Array]:
 @np.errstate(over="ignore")
 def _like(leaves: list[Any], vector: Array) -> list[Any]:
     parts = [part.astype(leaf.dtype) for part, leaf in zip(_views(leaves, vector), leaves, strict=True)]
-    return require("jax", "test").device_put(parts, [leaf.sharding for leaf in leaves])
+    return require("jax", "jax").device_put(parts, [leaf.sharding for leaf in leaves])
 
 
 def _joined(parts: list[Any]) -> Array:

@@ -41,7 +41,7 @@ def from_torch(
     theta : ndarray
         In float64. It holds NaN where the module does.
     """
-    require("torch", "test")
+    require("torch", "torch")
     from symplateau.model.importers.autograd.importing import imported
 
     penalty = validation.real(weight_decay, "weight_decay")
@@ -66,7 +66,7 @@ def to_torch(module: Any, theta: Any) -> Any:
     torch.nn.Module
         The same module.
     """
-    torch = require("torch", "test")
+    torch = require("torch", "torch")
     from symplateau.model.importers.autograd.layout import Layout
 
     layout = Layout(module)
