@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from symplateau.bifurcations import one_mode, two_modes
-from symplateau.bifurcations.finding import DEGENERATE_CASES, KINDS, Finding
+from symplateau.bifurcations.finding import DEGENERATE_CASES, KINDS, UNDETERMINED, Finding
 from symplateau.bifurcations.local import FLIP, PAIR, REST, Local
 from symplateau.bifurcations.locate import locate
 from symplateau.bifurcations.result import Bifurcation
@@ -130,14 +130,15 @@ def _named(local: Local, kind: str | None) -> Finding:
         raise AssumptionError(
             f"The critical eigenvalues are {', '.join(map(written, local.form.eigenvalues))}, and with their "
             "eigenvectors they fit none of the kinds that `bifurcation` knows. "
-            "`center_manifold(...).normal_form()` gives the equations there."
+            "`center_manifold(...).normal_form()` gives the equations there. If a quantity is conserved, "
+            "use that to remove a variable."
         )
     found = rule(local)
     if kind and DEGENERATE_CASES.get(kind) == found.kind:
         found.notes.append(f"It is a {found.kind} point.")
-        return replace(
-            found, kind=kind, nondegenerate=False, transversal=found.side is not None or kind == "fold"
-        )
+        if kind == "fold":
+            return replace(found, kind=kind, nondegenerate=False, transversal=True, criticality=UNDETERMINED)
+        return replace(found, kind=kind, nondegenerate=False, transversal=found.side is not None)
     if kind not in (None, found.kind):
         raise AssumptionError(f"The point is a {found.kind} bifurcation, not a {kind} one. Leave `kind` out.")
     return found

@@ -39,7 +39,10 @@ def locate(system: System, kind: str | None) -> Local:
     equations = Equations(system)
     found: list[Candidate] = []
     start = equations.guess
-    if len(set(_eigenvalues(equations, start))) < system.size:  # a round number may make two of them equal
+    if len(set(_eigenvalues(equations, start))) < system.size:
+        # Newton's method does not apply to a repeated eigenvalue, which may be due to a round number.
+        with contextlib.suppress(AssumptionError):
+            return Local(system)
         start = start * (1 + NUDGE * (np.arange(len(start)) == system.size))
     for kinds, conditions, modes in _searches(equations, start):
         if kind is None or kind in kinds or kind == DEGENERATE_CASES.get(kinds[0]):
@@ -60,7 +63,7 @@ def locate(system: System, kind: str | None) -> Local:
     chosen = _choose(system, equations, wanted, kind)
     if chosen is not None:
         return _at(system, chosen.solution)
-    try:  # Newton's method does not apply to repeated eigenvalues, but the point may be critical as it is
+    try:  # it may be critical as it is, in a way that was not sought
         return Local(system)
     except AssumptionError:
         raise _none_near(system, equations, wanted, kind) from None
@@ -206,6 +209,6 @@ def _none_near(
         best = min(found, key=lambda c: equations.distance(c.solution.point))
         advice = f"Further off there is {_described(system, best)}; pass that as `at` if you mean it."
     return AssumptionError(
-        f"The point is near no {kind + ' ' if kind else ''}bifurcation: Newton's method finds none within "
+        f"The point seems near no {kind or 'known'} bifurcation: Newton's method finds none within "
         f"{NEAR:.0%} of it. The eigenvalue nearest the {axis_name(system.discrete)} is {nearest}. {advice}"
     )

@@ -9,7 +9,7 @@ import sympy as sp
 
 from symplateau.bifurcations.branches import Orbit, Predictor
 from symplateau.bifurcations.finding import MU, UNDETERMINED, Finding
-from symplateau.bifurcations.local import REST, Local
+from symplateau.bifurcations.local import Local
 from symplateau.errors import AssumptionError, InputError
 from symplateau.manifold.solution import serialized
 from symplateau.manifold.verdict import in_words
@@ -70,7 +70,7 @@ class Bifurcation:
 
     def __init__(self, local: Local, found: Finding, as_floats: bool) -> None:
         def shown(value: Any) -> Any:
-            return value.evalf() if as_floats and value is not None else value
+            return sp.nfloat(value) if as_floats and value is not None else value
 
         form, attracts = local.form, local.split.attracts
         self.variables, self.parameters, self.discrete = form.variables, form.parameters, form.discrete
@@ -131,8 +131,9 @@ class Bifurcation:
             The equilibria first. It is empty on the far side of a fold. Near a Bogdanov-Takens point it has
             only the equilibria.
         """
-        if not self._multiplicity and (REST in self._roles or not self.is_center):
-            raise AssumptionError(f"No branch can be predicted at this degenerate point.\n{self}")
+        unsure = None in (self.nondegenerate, self.transversal)
+        if unsure or not (self._multiplicity or self.is_center):
+            raise AssumptionError(f"No branch can be predicted at this point.\n{self}")
         if not isinstance(value, Mapping):
             numbers = real_array(value, "value")
             names = self.parameters if numbers.ndim else [self.parameter or self.parameters[0]]

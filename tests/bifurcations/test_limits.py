@@ -58,6 +58,25 @@ def test_the_error_of_the_parameter_reaches_the_verdict():
     assert abs(found.at[mu] - 1.3) <= found.errors[mu]
 
 
+def test_a_coefficient_near_its_error_gives_no_verdict():
+    found = bifurcation([mu * x - y + (1 + 3e-12) * x**3 - 3 * x * y**2, x], [x, y], [mu], [0, 0, 0])
+    assert (found.kind, found.nondegenerate, found.criticality) == ("hopf", None, "undetermined")
+    with pytest.raises(AssumptionError, match="too near its error"):
+        found.branch(0.01)
+
+
+def test_a_slow_stable_eigenvalue_does_not_hide_the_one_that_crosses():
+    field = [10 - mu * x * y - x / 100, mu * x * y - 0.61 * y, y / 10 - z / 100]
+    assert bifurcation(field, [x, y, z], [mu], {x: 1000, mu: 6e-4}).at[mu] == pytest.approx(6.1e-4)
+    with pytest.raises(AssumptionError, match="Further off"):
+        bifurcation(field, [x, y, z], [mu], {x: 1000, mu: 1e-4})
+
+
+def test_a_conserved_quantity_is_named_as_a_cause():
+    with pytest.raises(AssumptionError, match="conserved"):
+        bifurcation([mu * y - x * y, x * y - mu * y], [x, y], [mu], [1.0, 0, 1.0])
+
+
 def test_a_small_coefficient_is_not_taken_for_zero():
     growth = mu - 1.3 + 1e-9 * (x**2 + y**2) - (x**2 + y**2) ** 2
     field = [growth * x - y, growth * y + x]
@@ -96,8 +115,12 @@ def test_a_point_between_two_bifurcations_is_ambiguous():
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ((LORENZ, [x, y, z], [mu], [4.9, 4.9, 9, 10]), AssumptionError, "near no bifurcation.*mu = 24.73"),
-        (([mu - x], [x], [mu], [1.0, 1.0]), AssumptionError, "near no bifurcation"),
+        (
+            (LORENZ, [x, y, z], [mu], [4.9, 4.9, 9, 10]),
+            AssumptionError,
+            "near no known bifurcation.*mu = 24.73",
+        ),
+        (([mu - x], [x], [mu], [1.0, 1.0]), AssumptionError, "near no known bifurcation"),
         ((LORENZ, [x, y, z], [mu], [8, 8, 24, 25]), AssumptionError, "as a float"),
         ((LORENZ, [x, y, z], [mu], [0, 0, 0, 1], False, "hopf"), AssumptionError, "is a pitchfork"),
         ((LORENZ, [x, y, z], [mu], [0, 0, 0, 1], False, "flip"), InputError, "discrete"),
