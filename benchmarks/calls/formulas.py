@@ -56,7 +56,7 @@ def derivatives(function, a, count):
 
 def generation(target):
     @with_peer(
-        f"generate_kernels, {target}", "SymPy's `lambdify` with `cse`, of the jet alone", "terms", (1, 2, 20)
+        f"generate_kernels, {target}", "SymPy's `lambdify` with `cse`, of the jet alone", "terms", (1, 3, 10)
     )
     def prepare(terms):
         (a, function), points = activation(terms), np.linspace(-3, 3, 100)
@@ -90,7 +90,7 @@ for target in ("numpy", "numba", "jax", "torch"):
     generation(target)
 
 
-@with_limit("generate_kernels, c", "SymPy's `cse` and `ccode`, of the jet alone", "terms", (1, 2, 20))
+@with_limit("generate_kernels, c", "SymPy's `cse` and `ccode`, of the jet alone", "terms", (1, 3, 10))
 def in_c(terms):
     import sympy as sp
 

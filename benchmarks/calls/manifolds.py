@@ -51,23 +51,24 @@ def chain(variables, mu=0):
 
 def jacobian(field, x):
     """SymPy's Jacobian, without differentiating a rate by the variables that it lacks."""
-    return [[rate.diff(v) if v in rate.free_symbols else 0 for v in x] for rate in field]
+    rows = [{v: rate.diff(v) for v in rate.free_symbols & set(x)} for rate in field]
+    return [[row.get(v, 0) for v in x] for row in rows]
 
 
 @with_limit(
-    "center_manifold, floats, order 5", "SymPy's Jacobian and its Schur form", "variables", (3, 10, 100)
+    "center_manifold, floats, order 5", "one value of the field, and a Schur form", "variables", (3, 10, 100)
 )
 def in_floats(variables):
     field, x = chain(variables)
 
-    def linear_part():
+    def limit(_):
         import sympy as sp
         from scipy.linalg import schur
 
-        forget()
-        return schur(np.array(sp.Matrix(jacobian(field, x)).xreplace(dict.fromkeys(x, sp.S.Zero)), float))
+        A = sp.lambdify(x, jacobian(field, x), "math")(*np.zeros(variables))
+        return Peer(lambda: (forget(), sp.Tuple(*field).xreplace(dict.fromkeys(x, sp.S.Zero)), schur(A)))
 
-    return Job(lambda: spl.center_manifold(field, x, order=5).graph, lambda _: Peer(linear_part), forget)
+    return Job(lambda: spl.center_manifold(field, x, order=5).graph, limit, forget)
 
 
 @with_peer("normal_form", "Poincaré's method in SymPy's sparse rings", "orders", (3, 5, 15))
