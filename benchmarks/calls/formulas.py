@@ -128,7 +128,7 @@ def compiled_jet(target):
             jet = library.jit(jet)
 
         def peer(_):
-            from kernels import CASES, by_autodiff, jax
+            from targets import CASES, by_autodiff, jax
 
             theirs = jax.jit(by_autodiff(CASES["gelu"][1]))
             return Peer(lambda: [np.asarray(part) for part in theirs(x)])

@@ -204,12 +204,10 @@ def project(points):
     return Job(lambda: manifold.project(states), peer)
 
 
-@with_limit("radius", "the next two orders, by the tuned SymPy script", "orders", (3, 5, 15))
+@with_limit("radius", "our own reduction to two more orders", "orders", (3, 5, 15))
 def radius(order):
-    def limit(_):
-        from manifold import in_sparse_rings
-
-        x, y, z = field = system(0)
-        return Peer(lambda: in_sparse_rings(field, [x, y], order + 2, {z: 0}))
-
-    return Job(lambda manifold: manifold.radius(), limit, lambda: reduction(order)[1:])
+    return Job(
+        lambda manifold: manifold.radius(),
+        lambda _: Peer(lambda: reduction(order + 2)),
+        lambda: reduction(order)[1:],
+    )

@@ -84,7 +84,7 @@ def gauss_newton_product(units):
 
 def diagonal_by_hand(problem, theta, finish):
     """The exact diagonal for two hidden layers and one output. Autodiff would take a pass for each entry."""
-    from kernels import by_autodiff
+    from targets import by_autodiff
 
     from calls.in_jax import jax, jitted, jnp
 
