@@ -6,7 +6,15 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Estimate:
-    """`value` ± `error`. The error is one standard error for a random estimate, and 0 if exact."""
+    """A `value` ± its `error`.
+
+    Attributes
+    ----------
+    value : float or ndarray
+    error : float or ndarray
+        One standard error for a random estimate, and 0 if the value is exact. For a quadrature or for
+        rounding it is meant as a bound.
+    """
 
     value: Any
     error: Any

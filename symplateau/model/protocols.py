@@ -145,11 +145,30 @@ class Objective(Protocol):
 
     @abstractmethod
     def loss(self, theta: Any) -> float:
-        """The loss at θ, with its penalty."""
+        """The loss at θ, with its penalty.
+
+        Parameters
+        ----------
+        theta : array_like, (size,)
+
+        Returns
+        -------
+        float
+        """
 
     @abstractmethod
     def loss_and_gradient(self, theta: Any) -> tuple[float, Array]:
-        """The loss and its gradient, from one pass."""
+        """The loss and its gradient, from one pass.
+
+        Parameters
+        ----------
+        theta : array_like, (size,)
+
+        Returns
+        -------
+        loss : float
+        gradient : ndarray, (size,)
+        """
 
     @abstractmethod
     def hessian_operator(self, theta: Any) -> "SymmetricOperator":
