@@ -10,6 +10,7 @@ from symplateau.claims.registry import CLAIMS, Claim, Evidence
 from symplateau.claims.report import Result, Verification
 from symplateau.errors import InputError, SymplateauError
 from symplateau.plateau import Plateau
+from symplateau.plateau.split import with_one_spare_input
 from symplateau.progress import progress_bar
 
 __all__ = ["Result", "Verification", "verify"]
@@ -26,7 +27,8 @@ def verify(
     Parameters
     ----------
     plateau : Plateau, optional
-        On it, a claim whose assumptions fail is "not applicable", with the reason.
+        On it, a claim whose assumptions fail is "not applicable", with the reason. Exact teacher data
+        are first reduced to the inputs that matter and one more, if those left out are all alike.
     only : str, optional
         Keeps the claims whose name or topic contains this text.
     progress : bool
@@ -37,7 +39,8 @@ def verify(
     Verification
     """
     if plateau is not None:
-        validation.instance(plateau, Plateau, "plateau")
+        narrow = validation.instance(plateau, Plateau, "plateau").narrow
+        plateau = plateau.restricted(with_one_spare_input(narrow, plateau.minimum.theta))
     claims = [c for c in all_claims() if plateau is None or c.cases]
     if only is not None:
         text = validation.instance(only, str, "only").lower()

@@ -86,18 +86,20 @@ class _Escape:
 
     def __init__(self, split: SplitUnit, theta: Array, separation: float) -> None:
         self.split, self.separation = split, separation
-        self.base = split.theta(self._shares_and_weights(theta)[0])
+        self.base = split.theta(self._shares_and_weights(theta, split.measurement.signs.shares_learn)[0])
         self.units = split.problem.natural_units(self.base)
         self.verdict = functools.cache(lambda shares: judge_by_higher_orders(split, shares).verdict)
 
-    def _shares_and_weights(self, theta: Array) -> tuple[Array, Array]:
-        """The copies' shares of v*, and their incoming weights, with exact symmetries taken out."""
+    def _shares_and_weights(self, theta: Array, rescale: bool = True) -> tuple[Array, Array]:
+        """The copies' shares of v* and their incoming weights. ReLUs can be rescaled to the length of w*."""
         split, v_star = self.split, np.atleast_1d(self.split.v)
         w, v = theta[split.incoming], theta[split.outgoing]
-        if split.measurement.scaling is not None:
+        if rescale and split.measurement.scaling is not None and not split.measurement.penalized:
             lengths = np.linalg.norm(w, axis=1, keepdims=True) / np.linalg.norm(split.w)
             w, v = w / lengths, v * lengths
-        if not split.problem.loss_function.separable and split.layer + 1 == len(split.problem.layers):
+        if (frozen := v_star * ~split.measurement.outgoing_learn).any():  # these fix the shares for good
+            v_star = frozen
+        elif not split.problem.loss_function.separable and split.layer + 1 == len(split.problem.layers):
             v_star = v_star - v_star.mean()
         shares = v @ v_star / (v_star @ v_star)
         return shares + (1 - shares.sum()) / len(shares), w
@@ -121,9 +123,8 @@ class _Escape:
         """-1 once the offsets are too small to carry the shares off an attracting part, by (3.10)."""
         split, theta = self.split, self.base + state
         shares, weights = self._shares_and_weights(theta)
-        smallest = (
-            np.abs(shares).min() * np.linalg.norm(split.v) if split.measurement.signs.outputs else np.inf
-        )
+        can_slide = split.measurement.signs.outputs or split.measurement.signs.symmetries
+        smallest = np.abs(shares).min() * np.linalg.norm(split.v) if can_slide else np.inf
         offsets, room = weights - split.w, RESOLUTION * min(smallest, self.separation)
         if np.linalg.norm(offsets) > room or np.abs(offsets / self.units[split.incoming]).max() > RESOLUTION:
             return 1.0

@@ -38,7 +38,7 @@ class UnitMeasurement:
     M_vanishes : bool
         Whether criticality itself makes M zero, as with one output.
     scaling : int or None
-        If the loss is invariant under w → cw, v → v/c, an incoming weight that is not zero.
+        If the copies can trade their sizes at no cost, as ReLUs can, an incoming weight that is not zero.
     nondegenerate, exact_fit : bool
         As in `Signs`.
     """
@@ -101,6 +101,8 @@ class UnitMeasurement:
         here, copies = 1, len(shares)
         if self.H is not None:
             level = self._curvature_signs(kernels.parting_curvatures, Fraction(1, copies), copies)
+        if self.scaling is not None and 0 in level:  # one zero is that of the trade
+            level = level[: level.index(0)] + level[level.index(0) + 1 :]
         if self.H is not None and len(set(shares)) > 1:
             ends = min(shares), max(shares)
             here = min(min(self._curvature_signs(kernels.parting_curvatures, lam, copies)) for lam in ends)
@@ -197,10 +199,9 @@ def measure_unit(
 
     v, learn, penalty = theta[units.outgoing[group]].sum(axis=0), ~objective.frozen, objective.penalty
     penalized = penalty[incoming][learn[incoming]].any()
-    if (
-        not penalized
-    ):  # then vᵀM is the gradient in w: what is left of it is an error, and no sign of a saddle
-        M_error = M_error + SAFETY * np.abs(np.outer(v, v @ M.value)) / (v @ v or 1.0)
+    # Without a penalty vᵀM is the gradient in w. Where w learns, what is left of it is only an error.
+    if not penalized:
+        M_error = M_error + SAFETY * np.abs(np.outer(v, v @ M.value * learn[incoming])) / (v @ v or 1.0)
     # A flat direction among the outgoing weights, as a softmax has, is one more left null vector of M.
     one_output = learn[outgoing].all() and np.isin(outgoing, objective.free).sum() == 1 and v.any()
     return UnitMeasurement(
@@ -227,13 +228,14 @@ def _merged_moments(layer: UnitLayer, theta: Array, group: list[int]) -> Moments
 
 
 def scaling_weight(objective: Objective, layer: int, unit: int, theta: Array) -> int | None:
-    """The position of a unit's largest incoming weight, if w → cw, v → v/c is a symmetry of the objective."""
+    """The position of a unit's largest incoming weight, if its copies can trade their sizes at no cost."""
     units = objective.layers[layer]
-    weights = np.r_[units.incoming[unit], units.outgoing[unit]]
-    held = objective.frozen[weights] & (theta[weights] != 0)
-    if units.activation.source != "relu" or held.any() or objective.penalty[weights].any():
+    incoming, weights = units.incoming[unit], np.r_[units.incoming[unit], units.outgoing[unit]]
+    # Under a penalty, the copies keep their total price only if each scales w and v together.
+    moved = weights if objective.penalty[weights].any() else incoming
+    if units.activation.source != "relu" or theta[moved][objective.frozen[moved]].any():
         return None
-    return int(np.abs(theta[units.incoming[unit]]).argmax())
+    return int(np.abs(theta[incoming]).argmax())
 
 
 def eigenvalue_signs(matrix: Estimate) -> tuple[int, ...]:

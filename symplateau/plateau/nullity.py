@@ -13,16 +13,16 @@ from symplateau.model import Problem
 from symplateau.plateau.instability import require_critical
 from symplateau.plateau.measurement import SAFETY
 from symplateau.plateau.shares import Shares, split_unit
-from symplateau.plateau.split import SplitUnit, with_one_spare_input
+from symplateau.plateau.split import SplitUnit, merged_penalty, with_one_spare_input
 from symplateau.series.balls import Balls
 from symplateau.series.domains import Multiprecision
-from symplateau.validation import Array
+from symplateau.validation import EPS, Array
 
 MAX_DIGITS = 1_000
 MAX_PARAMETERS = 100
 MAX_WORK = 3e7  # samples times parameters squared: a minute or so
 _GUARD = 15  # digits, for the rounding of long sums and the condition of the minimizer
-_LEAST_DIGITS = 10  # a count that rests on fewer says little more than float64 does
+_LEAST_DIGITS = 10  # a count that rests on fewer stands only if the signs of H give it too
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,14 +100,14 @@ def nullity(split: SplitUnit, shares: Shares, digits: int) -> Nullity:
         values, error = _spectrum(split, shares, omitted, _Arithmetic(depth, depth + _GUARD // 2))
     if error:
         depth = min(depth, math.floor(-math.log10(error)))
-    if depth - spread < _LEAST_DIGITS:
+    threshold = abs(values[-1]) / 10**depth
+    count = sum(abs(value) < threshold for value in values)
+    symmetries = np.count_nonzero(~split.narrow.frozen) - len(split.minimum.free)
+    if depth - spread < _LEAST_DIGITS and not (expected and count == expected.flat + symmetries):
         raise ConvergenceError(
             f"The expectations are known to {error:.0e} of their size, which cannot tell a zero eigenvalue "
             "from a faint one. `classify` and `measurement` give what is known of H."
         )
-
-    threshold = abs(values[-1]) / 10**depth
-    count = sum(abs(value) < threshold for value in values)
     if expected and count < expected.flat and not split.measurement.exact_fit:
         raise ConvergenceError("Not even the directions along the line came out flat. Raise `digits`.")
     return Nullity(count, tuple(map(_shared, values)), _shared(threshold), depth - spread)
@@ -118,14 +118,16 @@ def _spectrum(
 ) -> tuple[list[Any], float]:
     """The eigenvalues by size, and their error from the rule of integration, relative to the last."""
     narrow, wide, domain, mp = split.narrow, split.problem, arithmetic.domain, arithmetic.domain.context
-    start = domain.from_floats(split.minimum.theta)
-    # Some rules for pairs run only in floats, and Newton's steps cannot shrink below their error.
-    floor = narrow.evaluate(start, 1, domain).error if narrow.exact else 0
-    theta = split.minimum.refined(
-        lambda theta: arithmetic.derivative(narrow, theta, 1)[0],
-        start,
-        max(mp.mpf(10) ** -(domain.digits + _GUARD // 2), floor),
-    )
+    theta, tolerance = domain.from_floats(split.minimum.theta), mp.mpf(10) ** -(domain.digits + _GUARD // 2)
+    # A rule for pairs that runs only in floats cannot improve on the minimizer that they found.
+    in_floats = narrow.exact and arithmetic.derivative(narrow, theta, 1)[1] >= EPS
+    if not in_floats:
+        # The narrower problem's penalty is that of all the copies only to rounding.
+        each = domain.from_floats(split.penalty_of_each)
+        lost = merged_penalty(narrow.network, each, split.layer, split.unit, split.copies) - narrow.penalty
+        theta = split.minimum.refined(
+            lambda x: arithmetic.derivative(narrow, x, 1)[0] + lost * x, theta, tolerance
+        )
     exact = [mp.fdiv(*share.as_integer_ratio()) for share in shares]
     hessian, error = arithmetic.derivative(
         wide, split_unit(narrow.network, theta, split.layer, split.unit, exact), 2
@@ -138,6 +140,7 @@ def _spectrum(
     values = eigenvalues(np.arange(wide.size))
     if omitted:  # each omitted input repeats the block of the spare one
         values += omitted * eigenvalues(wide.layers[0].incoming[:, -1])
+    error += in_floats * (split.minimum.error / split.minimum.units).max()
     return sorted(values, key=abs), SAFETY * error
 
 

@@ -57,7 +57,8 @@ class Signs:
     exact_fit : bool
         `Objective.fits_exactly`, with no penalty anywhere.
     at_equal_shares : tuple of int, or None
-        With a penalty on the unit, the signs of the Hessian on the moves that part its copies.
+        With a penalty on the unit, the signs of the Hessian on the moves that part its copies, less
+        `symmetries`.
     at_these_shares : int
         With such a penalty and unequal shares: -1 if some parting move curves down, 1 if all curve up and
         the copies stay close.
@@ -131,9 +132,8 @@ def count_directions(signs: Signs, shares: Shares) -> Directions | None:
     if signs.H is None or not signs.nondegenerate:
         return None
     if (level := signs.at_equal_shares) is not None:
-        return (
-            Directions(spare * level.count(-1), 0) if level and all(level) and len(set(shares)) == 1 else None
-        )
+        settled = level and all(level) and len(set(shares)) == 1
+        return Directions(spare * level.count(-1), spare * signs.symmetries) if settled else None
     flat = spare * (signs.outputs + signs.symmetries)
     if signs.exact_fit:
         return Directions(0, flat + spare * len(signs.H))

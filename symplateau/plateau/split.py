@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -45,7 +45,9 @@ def narrow_minimum(problem: Problem, start: Array, layer: int, unit: int) -> Min
     for index, units in enumerate(problem.layers):
         for i, (incoming, outgoing) in enumerate(zip(units.incoming, units.outgoing, strict=True)):
             sizes = np.abs(start[outgoing]).max(), np.abs(theta[outgoing]).max()
-            if scaling_weight(problem, index, i, theta) is not None:
+            is_fixed = theta[outgoing][problem.frozen[outgoing]].any()
+            is_fixed |= problem.penalty[np.r_[incoming, outgoing]].any()
+            if not is_fixed and scaling_weight(problem, index, i, theta) is not None:
                 factor = sizes[0] / sizes[1] if all(sizes) else 1.0
                 theta[incoming], theta[outgoing] = theta[incoming] / factor, theta[outgoing] * factor
                 held[outgoing[np.abs(theta[outgoing]).argmax()]] = True
@@ -77,7 +79,7 @@ class SplitUnit:
         network = narrow.network
         self.narrow, self.minimum, self.unit, self.copies = narrow, minimum, unit, copies
         self.layer = layer = layer % len(network.activations)
-        each = merged_penalty(network, narrow.penalty, layer, unit, 1 / copies)
+        self.penalty_of_each = each = merged_penalty(network, narrow.penalty, layer, unit, 1 / copies)
         penalty, frozen = (split_unit(network, x, layer, unit, [1] * copies) for x in (each, narrow.frozen))
         wider = network.resized(layer, network.sizes[layer + 1] + copies - 1)
         self.problem = varied(narrow, wider, penalty=penalty, frozen=frozen)
@@ -130,12 +132,12 @@ class SplitUnit:
         shares = np.array(exact_shares(lam, self.copies), float)
         return split_unit(self.narrow.network, self.minimum.theta, self.layer, self.unit, shares)
 
-    def restricted(self, reduction: Reduction | None) -> "SplitUnit":
+    def restricted(self, reduction: Reduction | None) -> Self:
         """The same split in a reduction of the narrower problem, if there is one."""
         if reduction is None:
             return self
         minimum = narrow_minimum(reduction.problem, reduction.theta, self.layer, self.unit)
-        return SplitUnit(reduction.problem, minimum, self.unit, self.layer, self.copies)
+        return type(self)(reduction.problem, minimum, self.unit, self.layer, self.copies)
 
     @functools.cached_property
     def coordinates(self) -> Coordinates:

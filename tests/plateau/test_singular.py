@@ -159,3 +159,53 @@ def test_relu_with_biases_noise_and_a_start_of_the_wrong_sign():
     values = np.linalg.eigvalsh(plateau.problem.hessian(plateau.theta(0.5)))
     unstable, flat = plateau.measurement.count_directions(0.5)  # the narrower network's scaling is one more
     assert (unstable, flat + 1) == (np.sum(values < -1e-9), np.sum(abs(values) < 1e-9))
+
+
+def test_relu_copies_trade_their_lengths_when_the_shares_are_frozen():
+    plateau = committee(2, activation="relu", frozen=True)
+    assert (plateau.classify(0.5), plateau.classify(2)) == ("saddle", "minimum")
+    assert int(plateau.nullity(2)) == plateau.measurement.count_directions(2).flat == 1
+    nudge = 1e-3 * np.array([1, -2, 3, 1, 0, 0])
+    assert plateau.escape_time(plateau.theta(2) + nudge) == np.inf
+    theta = plateau.theta(0.5) + nudge
+    assert_allclose(plateau.escape_time(theta), full_escape_time(plateau, theta, 0.1, 1e4), rtol=1e-3)
+
+
+@pytest.mark.parametrize("units, verdict", [(1, "minimum"), (2, "saddle")])
+def test_relu_copies_trade_their_sizes_under_a_penalty(units, verdict):
+    """Scaling each copy by the root of its share keeps the function and the penalty."""
+    teacher = spl.Network([2, units, 1], "relu", bias=False)
+    data = spl.Data.teacher(teacher, np.r_[np.eye(units, 2).ravel(), np.ones(units)])
+    problem = spl.Problem(teacher.resized(0, 1), data, penalty=1e-4)
+    plateau, equal = spl.find_plateau(problem, [0.5, 0.4, 1], copies=3), [1 / 3] * 3
+    roots = np.sqrt([0.6, 0.9, 1.5])
+    theta = plateau.theta(equal)
+    traded = theta * np.r_[roots.repeat(2), roots]
+    assert_allclose(plateau.problem.loss(traded), plateau.problem.loss(theta), rtol=0, atol=1e-15)
+    assert (plateau.classify(equal), int(plateau.nullity(equal))) == (verdict, 2)
+    lowest = np.linalg.eigvalsh(plateau.problem.hessian(theta))[0]
+    assert len(plateau.unstable_directions(equal).rates) == (2 if lowest < -1e-12 else 0)
+
+
+def test_a_rule_that_runs_only_in_floats_still_counts():
+    teacher = spl.Network([2, 2, 1], "tanh", bias=False)  # too steep for the Hermite series
+    problem = spl.Problem(teacher.resized(0, 1), spl.Data.teacher(teacher, [5, 5, 0, 5, 1, 1]))
+    plateau = spl.find_plateau(problem, [0.7, 1.7, 2])
+    assert (int(plateau.nullity(0.5)), int(plateau.nullity(1))) == (1, 3)
+
+
+def test_frozen_weights_with_two_outputs():
+    teacher = spl.Network([3, 2, 2], "erf", bias=False)
+    data = spl.Data.teacher(teacher, np.r_[np.eye(2, 3).ravel(), 1, 1, 1, 0.5])
+    problem = spl.Problem(teacher.resized(0, 1), data, frozen=[0, 0, 1, 0, 1])
+    plateau = spl.find_plateau(problem, [0.4, 0.4, 0.3, 2, 1.5])
+    assert plateau.measurement.M.error.max() < 1e-10  # the gradient in a frozen weight is no error
+    theta = plateau.theta(0.5)
+    lowest = np.linalg.eigvalsh(plateau.problem.hessian(theta))[0]
+    assert_allclose(plateau.unstable_directions(0.5).rates[0], -lowest)
+    theta += 1e-3 * np.random.default_rng(0).normal(size=len(theta)) * ~plateau.problem.frozen
+    assert_allclose(plateau.escape_time(theta), full_escape_time(plateau, theta, 0.1, 1e4), rtol=1e-3)
+
+
+def test_verify_takes_a_teacher_in_many_inputs():
+    assert {result.status for result in spl.verify(committee(400), only="rank in every chart")} == {"holds"}
