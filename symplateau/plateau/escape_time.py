@@ -86,23 +86,19 @@ class _Escape:
 
     def __init__(self, split: SplitUnit, theta: Array, separation: float) -> None:
         self.split, self.separation = split, separation
-        self.base = split.theta(self._shares_and_weights(theta, split.measurement.signs.shares_learn)[0])
+        self.base = split.theta(self._shares(theta[split.outgoing]))
         self.units = split.problem.natural_units(self.base)
         self.verdict = functools.cache(lambda shares: judge_by_higher_orders(split, shares).verdict)
 
-    def _shares_and_weights(self, theta: Array, rescale: bool = True) -> tuple[Array, Array]:
-        """The copies' shares of v* and their incoming weights. ReLUs can be rescaled to the length of w*."""
+    def _shares(self, v: Array) -> Array:
+        """The shares of v* that are nearest to these outgoing weights of the copies."""
         split, v_star = self.split, np.atleast_1d(self.split.v)
-        w, v = theta[split.incoming], theta[split.outgoing]
-        if rescale and split.measurement.scaling is not None and not split.measurement.penalized:
-            lengths = np.linalg.norm(w, axis=1, keepdims=True) / np.linalg.norm(split.w)
-            w, v = w / lengths, v * lengths
         if (frozen := v_star * ~split.measurement.outgoing_learn).any():  # these fix the shares for good
             v_star = frozen
         elif not split.problem.loss_function.separable and split.layer + 1 == len(split.problem.layers):
             v_star = v_star - v_star.mean()
         shares = v @ v_star / (v_star @ v_star)
-        return shares + (1 - shares.sum()) / len(shares), w
+        return shares + (1 - shares.sum()) / len(shares)
 
     def across(self, state: Array) -> Array:
         """The offset from the set: sliding along it does not count."""
@@ -122,7 +118,12 @@ class _Escape:
     def trapped(self, _: float, state: Array) -> float:
         """-1 once the offsets are too small to carry the shares off an attracting part, by (3.10)."""
         split, theta = self.split, self.base + state
-        shares, weights = self._shares_and_weights(theta)
+        shares, weights = self._shares(theta[split.outgoing]), theta[split.incoming]
+        if split.measurement.scaling is not None:  # judge ReLUs at the point of the set that is as good
+            lengths = np.linalg.norm(weights, axis=1, keepdims=True) / np.linalg.norm(split.w)
+            shares, weights = self._shares(theta[split.outgoing] * lengths), weights / lengths
+            if split.measurement.penalized:
+                shares = np.full(split.copies, 1 / split.copies)
         can_slide = split.measurement.signs.outputs or split.measurement.signs.symmetries
         smallest = np.abs(shares).min() * np.linalg.norm(split.v) if can_slide else np.inf
         offsets, room = weights - split.w, RESOLUTION * min(smallest, self.separation)

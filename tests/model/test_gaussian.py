@@ -110,3 +110,10 @@ def test_a_steep_student_on_the_teachers_ridge_stays_affordable():
     data = spl.Data.gaussian((x + y + z) * sp.exp(-((x + y + z) ** 2)), [x, y, z])
     problem = spl.Problem(spl.Network([3, 1, 1], bias=False), data)
     assert len(problem.samples(np.array([7.5, 7.5, 7.5, 0.2]))) < 2_000_000
+
+
+def test_a_peak_that_all_sobol_points_miss_leaves_no_error_bar():
+    x = sp.symbols("x:4")
+    data = spl.Data.gaussian(sp.tanh(x[0]) + 3000 * sp.exp(-1e10 * (x[1] - 0.3) ** 2), x)
+    problem = spl.Problem(spl.Network([4, 1, 1, 1], bias=False), data)
+    assert problem.estimate_loss([1, 0, 0, 0, 1, 1]).error == np.inf  # the peak adds about 21

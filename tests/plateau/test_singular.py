@@ -185,6 +185,8 @@ def test_relu_copies_trade_their_sizes_under_a_penalty(units, verdict):
     assert (plateau.classify(equal), int(plateau.nullity(equal))) == (verdict, 2)
     lowest = np.linalg.eigvalsh(plateau.problem.hessian(theta))[0]
     assert len(plateau.unstable_directions(equal).rates) == (2 if lowest < -1e-12 else 0)
+    start = plateau.theta([0.32, 0.34, 0.34]) + 1e-3 * np.random.default_rng(0).normal(size=9)
+    assert np.isinf(plateau.escape_time(start)) == (verdict == "minimum")
 
 
 def test_a_rule_that_runs_only_in_floats_still_counts():
