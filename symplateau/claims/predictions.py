@@ -51,6 +51,7 @@ def _drift_error(plateau: Plateau, rate: float) -> tuple[float, float]:
 @claim("Drift: C1 and C2 of (5.2) match Monte Carlo", example1)
 def drift(plateau: Plateau) -> Evidence:
     probes.require_nonsingular(plateau)
+    probes.require_few(plateau.problem.size)
     # The paper's rate, or less if the problem is stiffer, or if the runs would drift far from θ_1.
     slowest, fastest = np.linalg.eigvalsh(plateau.minimum.hessian)[[0, -1]]
     rate = min(LEARNING_RATE, 0.1 / fastest)
@@ -102,6 +103,7 @@ def full_escape_time(plateau: Plateau, theta: Array, separation: float, horizon:
 )
 def escape(plateau: Plateau) -> Evidence:
     probes.require_nonsingular(plateau)
+    probes.require_few(plateau.problem.size)
     units = probes.xi_units(plateau)[: len(plateau.w)]
     ray = 0.2 * units * probes.direction(len(units))
     side = 1 if plateau.classify(2) == "saddle" else -1  # towards the repelling part, from λ = 1

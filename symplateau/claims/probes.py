@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symplateau import validation
 from symplateau.claims.registry import Evidence, slope
 from symplateau.errors import AssumptionError
 from symplateau.plateau import Plateau
@@ -14,16 +15,22 @@ from symplateau.validation import Array
 SHARES = (-0.7, 0.3, 0.8, 1.6)  # values of λ on both parts of the line
 _STEPS = 2e-3 * np.array([1, 2, 4])
 _TINY = 1e-9  # a step at which a remainder is all rounding
+_MAX_PARAMETERS = 500  # for a check that visits every axis, or forms many Hessians: some seconds
 
 
 def differences(function: Callable[[Array], Any], point: Array, units: Array, step: float = 1e-3) -> Array:
     """The derivatives along each axis, by central differences of fourth order; the axis comes last."""
+    require_few(len(point))
 
     def along(move: Array) -> Any:
         near, far = (np.subtract(function(point + k * move), function(point - k * move)) for k in (1, 2))
         return (8 * near - far) / (12 * move.sum())
 
     return np.stack([along(move) for move in np.diag(step * units)], axis=-1)
+
+
+def require_few(parameters: int) -> None:
+    validation.within_limit(parameters, _MAX_PARAMETERS, "parameters", "Check a smaller network.")
 
 
 def by_differences(text: str, error_at: Callable[[float], float], step: float, tolerance: float) -> Evidence:
@@ -47,6 +54,7 @@ def xi_units(plateau: Plateau) -> Array:
 
 
 def scaled_hessian(plateau: Plateau, lam: Any) -> Array:
+    require_few(plateau.problem.size)
     units = theta_units(plateau)
     return plateau.problem.hessian(plateau.theta(lam)) * np.outer(units, units) / plateau.loss_unit
 

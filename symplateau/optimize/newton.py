@@ -31,7 +31,7 @@ class Newton:
 
     def points(self, view: Metered, start: Point, A: Preconditioner) -> Iterator[Point]:
         point, radius, free, moved = start, self.radius, view.free, np.inf
-        while True:
+        while len(free):
             if moved > 1:
                 units, moved = view.natural_units(point.theta)[free], 0.0
             values, vectors = scaled_spectrum(view.hessian(point.theta), units, free)

@@ -122,3 +122,10 @@ def test_a_method_that_offsets_defeat_does_not_claim_success(options):
     problem = spl.Problem(spl.Network([6, 1]), spl.Data(PLAIN + 1e11, TARGETS))
     result = spl.minimize(problem, np.zeros(7), steps=100, **options)
     assert result.fun > 1 and not result.success
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "newton", "scg", "gd"])
+def test_nothing_moves_if_everything_is_frozen(method):
+    problem = spl.Problem(spl.Network([1, 2, 1]), spl.Data([0, 1, 2], [1, 0, 2]), frozen=[True] * 7)
+    result = spl.minimize(problem, np.arange(7), method)
+    assert result.success and result.x.tolist() == list(range(7))

@@ -211,3 +211,11 @@ def test_frozen_weights_with_two_outputs():
 
 def test_verify_takes_a_teacher_in_many_inputs():
     assert {result.status for result in spl.verify(committee(400), only="rank in every chart")} == {"holds"}
+
+
+def test_verify_declines_to_difference_a_large_problem_that_has_no_reduction():
+    teacher = spl.Network([260, 2, 1], ERF, bias=False)
+    data = spl.Data.teacher(teacher, np.r_[np.eye(2, 260).ravel(), 1, 1], cov=np.linspace(1, 2, 260))
+    plateau = spl.find_plateau(spl.Problem(teacher.resized(0, 1), data), np.r_[0.4, 0.4, np.zeros(258), 2])
+    (result,) = spl.verify(plateau, only="rank in every chart")
+    assert result.status == "not applicable" and "limit" in result.evidence
