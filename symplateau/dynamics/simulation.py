@@ -16,6 +16,7 @@ from symplateau.dynamics.schedule import Schedule
 from symplateau.dynamics.stepper import Stepper, is_summed
 from symplateau.errors import InputError, MissingExtraError
 from symplateau.model import Problem
+from symplateau.model.fused.plan import account
 from symplateau.model.protocols import Objective
 from symplateau.progress import progress_bar
 from symplateau.simd.jit import UncompilableError
@@ -108,9 +109,12 @@ def simulate(
 
 
 def _fastest(plain: Stepper, backend: str, threads: int) -> Stepper:
-    """The choice rests on the arguments alone, so that a call gives the same digits every time."""
+    """A large job is compiled at once, and small ones when enough of them have run in NumPy."""
+    network = plain.problem.network
+    spent = account("simulate", network.sizes, *network.activations, plain.problem.loss_function)
     work = plain.steps * (plain.starts * plain.samples * plain.problem.size + _STEP_WORK)
-    if backend == "numpy" or (backend == "auto" and work < _WORTH_COMPILING):
+    is_small = backend == "auto" and work < _WORTH_COMPILING
+    if backend == "numpy" or (is_small and not spent.pays(plain.starts * plain.samples, passes=plain.steps)):
         return plain
     try:
         return compiled_stepper(plain, threads)

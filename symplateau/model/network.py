@@ -61,14 +61,34 @@ class Network:
         return f"Network({list(self.sizes)}, activation={activation!r}, bias={bias})"
 
     def unpack(self, theta: Array) -> list[Array]:
-        """Each layer's matrix (..., out, bias + in), as a view of θ (..., size)."""
+        """Each layer's matrix, as a view of θ.
+
+        Parameters
+        ----------
+        theta : ndarray, (..., size)
+
+        Returns
+        -------
+        list of ndarray, (..., out, bias + in)
+            A bias, if the layer has one, is the first column.
+        """
         return [
             theta[..., where].reshape(*theta.shape[:-1], *shape)
             for where, shape in zip(self.slices, self.shapes, strict=True)
         ]
 
     def pack(self, matrices: Sequence[Any]) -> Any:
-        """The inverse of `unpack`."""
+        """The inverse of `unpack`.
+
+        Parameters
+        ----------
+        matrices : sequence of ndarray, (..., out, bias + in)
+            One for each layer, from the first.
+
+        Returns
+        -------
+        ndarray, (..., size)
+        """
         if isinstance(matrices[0], Series):
             return Series.concatenate([matrix.reshape(-1) for matrix in matrices])
         rows = [m.reshape(*m.shape[:-2], m.shape[-2] * m.shape[-1]) for m in matrices]  # a batch may be empty

@@ -131,6 +131,9 @@ class LossJet(NamedTuple):
 
     def hessian_times(self, change: Array) -> Array:
         """The change of `slope` for a change (..., outputs, samples) of the outputs."""
+        if self.coupling is not None and self.coupling.dtype == float:
+            # A softmax ignores a common shift. This one keeps a near-certain class from cancelling below.
+            change = change - (change * (self.coupling > 0.5)).sum(axis=-2, keepdims=True)
         product = self.curvature * change
         if self.coupling is not None:
             product -= self.coupling * (self.coupling * change).sum(axis=-2, keepdims=True)

@@ -183,3 +183,12 @@ def test_products_without_numba():
         "assert 'sympy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("patience", ["inf", "0"])
+def test_products_keep_their_digits_where_a_softmax_is_nearly_certain(patience, monkeypatch):
+    monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", patience)
+    problem = spl.Problem(spl.Network([1, 2], bias=False), spl.Data([1], [0]), "softmax_cross_entropy")
+    variance = np.exp(-30) / (1 + np.exp(-30)) ** 2  # p(1 - p), for logits 30 apart
+    product = problem.gauss_newton_operator([30, 0]) @ np.array([0.7, 0.2])
+    assert np.allclose(product, [variance / 2, -variance / 2], rtol=1e-12, atol=0)

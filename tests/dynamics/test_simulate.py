@@ -226,3 +226,11 @@ def test_numpy_takes_over_where_the_compiler_cannot(monkeypatch):
 def test_bad_arguments(options, error, text):
     with pytest.raises(error, match=text):
         spl.simulate(**{"problem": CASES["paper"]()[0], "starts": [1, 2, 3, 4], **options})
+
+
+def test_tiny_jobs_are_compiled_once_that_pays(monkeypatch):
+    problem, starts = CASES["paper"]()
+    plan.account.cache_clear()
+    monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", "0.01")
+    backends = [spl.simulate(problem, starts[0], 20).backend for _ in range(15)]
+    assert (backends[0], backends[-1]) == ("numpy", "numba")

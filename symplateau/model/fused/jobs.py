@@ -189,10 +189,14 @@ class Product(OnKept):
             self.finish_totals()
 
     def _through_curvature(self, changes: Memory) -> None:
-        count, mean = self.plan.sizes[-1], Memory.on_stack(1, self.width)
-        mean[0] = 0
+        """As `LossJet.hessian_times`."""
+        count, mean, shift = self.plan.sizes[-1], *(Memory.on_stack(1, self.width) for _ in range(2))
+        mean[0] = shift[0] = 0
         if self.plan.loss and not self.plan.loss.separable:
             for unit in repeat(count, FEW_UNITS):
+                shift[0] += where(self.values[-1][unit] > 0.5, changes[unit], 0)
+            for unit in repeat(count, FEW_UNITS):
+                changes[unit] -= shift[0]
                 mean[0] += self.values[-1][unit] * changes[unit]
         for unit in repeat(count, FEW_UNITS):
             changes[unit] = self.slopes[-1][unit] * (changes[unit] - mean[0])

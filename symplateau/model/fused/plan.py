@@ -105,10 +105,10 @@ class Account:
         self._per_sample = _UNIT_SECONDS * sum(sizes[1:]) + _WEIGHT_SECONDS * weights
         self.spent, self.possible = 0.0, True
 
-    def pays(self, samples: float, ahead: float = 0) -> bool:
-        """Count a pass over this many samples, and say whether to compile, if `ahead` more are to come."""
+    def pays(self, samples: float, ahead: float = 0, passes: int = 1) -> bool:
+        """Count passes over this many samples, and say whether to compile, if `ahead` more are to come."""
         seconds = self._per_call + self._per_sample * samples
-        self.spent += seconds
+        self.spent += passes * seconds
         return self.possible and self.spent + ahead * seconds > _patience()
 
     def attempt(self, build: Callable[..., Any], *arguments: Any) -> Any:
