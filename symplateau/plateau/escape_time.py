@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from symplateau import validation
 from symplateau.dynamics.flows import flow
@@ -109,8 +108,15 @@ class _Escape:
     def reach(self, state: Array) -> float:
         return float(np.abs(self.across(state) / self.units).max())
 
+    def distance(self, state: Array) -> float:
+        """The largest between two copies' incoming weights."""
+        weights = state[self.split.incoming]
+        return math.sqrt(
+            max(((weights[:i] - weights[i]) ** 2).sum(axis=1).max() for i in range(1, len(weights)))
+        )
+
     def parted(self, _: float, state: Array) -> float:
-        return float(pdist(state[self.split.incoming]).max()) - self.separation
+        return self.distance(state) - self.separation
 
     def strayed(self, _: float, state: Array) -> float:
         return self.reach(state) - 2 * _REACH
@@ -118,16 +124,20 @@ class _Escape:
     def trapped(self, _: float, state: Array) -> float:
         """-1 once the offsets are too small to carry the shares off an attracting part, by (3.10)."""
         split, theta = self.split, self.base + state
-        shares, weights = self._shares(theta[split.outgoing]), theta[split.incoming]
+        weights, outgoing = theta[split.incoming], theta[split.outgoing]
         if split.measurement.scaling is not None:  # judge ReLUs at the point of the set that is as good
             lengths = np.linalg.norm(weights, axis=1, keepdims=True) / np.linalg.norm(split.w)
-            shares, weights = self._shares(theta[split.outgoing] * lengths), weights / lengths
-            if split.measurement.penalized:
-                shares = np.full(split.copies, 1 / split.copies)
-        can_slide = split.measurement.signs.outputs or split.measurement.signs.symmetries
+            weights, outgoing = weights / lengths, outgoing * lengths
+            if split.measurement.penalized:  # any positive shares then cost what equal ones do
+                outgoing = np.broadcast_to(outgoing.mean(axis=0), outgoing.shape)
+        offsets = weights - split.w
+        if np.abs(offsets / self.units[split.incoming]).max() > RESOLUTION:
+            return 1.0
+        shares, signs = self._shares(outgoing), split.measurement.signs
+        can_slide = signs.outputs or signs.symmetries
         smallest = np.abs(shares).min() * np.linalg.norm(split.v) if can_slide else np.inf
-        offsets, room = weights - split.w, RESOLUTION * min(smallest, self.separation)
-        if np.linalg.norm(offsets) > room or np.abs(offsets / self.units[split.incoming]).max() > RESOLUTION:
+        room = RESOLUTION * min(smallest, self.separation)
+        if np.linalg.norm(offsets) > room:
             return 1.0
         verdict = split.measurement.judge(shares).verdict
         if verdict == Verdict.UNDETERMINED:  # higher orders are costly, and change slowly with the shares
@@ -196,7 +206,7 @@ class _Escape:
         """The time to escape under the network's own flow, at `slack` times the usual tolerance."""
         events = [lambda t, theta, e=event: e(t, theta - self.base) for event in (self.parted, self.trapped)]
         # The solver's error is relative to θ, and must stay far below the distance between the copies.
-        apart = pdist(start[self.split.incoming]).max() / np.abs(self.base[self.split.incoming]).max()
+        apart = self.distance(start) / np.abs(self.base[self.split.incoming]).max()
         run = flow(
             self.split.problem, self.base + start, self.horizon(start), 2, _terminal(*events),
             rtol=slack * np.clip(1e-5 * apart, 1e-13, 1e-8), max_evaluations=_MAX_EVALUATIONS, progress=False,
