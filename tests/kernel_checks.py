@@ -1,6 +1,7 @@
 """One check for every generated kernel, each by a route that does not use the kernel's formula."""
 
 import functools
+import inspect
 
 import mpmath
 import numpy as np
@@ -46,11 +47,11 @@ def derivatives(function, point, *rest):
         return [float(value) if abs(value) > 1e-240 else 0.0 for value in values]
 
 
-def check_jet(name):
+def check_jet(name, kernel=None):
     base, _, order = name.partition("_jet")
     function, rest = (ACTIVATIONS[base], ()) if base in ACTIVATIONS else (LOSSES[base], (0.25,))
     points = POINTS[:-1] if base == "poisson" else POINTS  # exp(1000) is no float
-    values = np.atleast_2d(getattr(kernels, name)(np.array(points), *rest))
+    values = np.atleast_2d((kernel or getattr(kernels, name))(np.array(points), *rest))
     expected = np.array([derivatives(function, point, *rest) for point in points]).T
     assert_allclose(values, expected[: int(order or 0) + 1], rtol=1e-12, atol=1e-240)
 
@@ -102,7 +103,7 @@ def check_moment(name):
     known = {"weights": weights, "x": x, "v_star": v, "l1": l1, "l2": l2}
     known |= {f"phi{k}": np.sin(x @ w + k * np.pi / 2) for k in range(4)}
     kernel = getattr(kernels, name)
-    arguments = kernel.__code__.co_varnames[: kernel.__code__.co_argcount]
+    arguments = inspect.signature(kernel).parameters
     assert_allclose(
         kernel(*map(known.get, arguments)), np.einsum(axes, weights * scalars, *tensors), atol=1e-6
     )

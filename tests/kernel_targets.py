@@ -1,13 +1,18 @@
 """Any target's source as functions of NumPy arrays, so that one check serves them all."""
 
+import contextlib
 import ctypes
+import functools
+import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
+from kernel_checks import definitions
 
 from symplateau.codegen.kernel import load, module_source
 from symplateau.codegen.targets.c import C
@@ -32,19 +37,71 @@ def built(source):
         return ctypes.CDLL(str(library))
 
 
-def printed(kernels, target, inputs=2):
-    """Each kernel by its name, as a function that returns all its results in one flat array."""
-    require(target)
-    source = module_source("A test.", kernels, C(inputs) if target == "c" else target)
-    module = built(source) if target == "c" else load(source)
+# A plus or minus of the arithmetic. The other alternatives pass over those of text, shapes and indices.
+SIGN = re.compile(
+    r'""".*?"""|(?://|for |return out|out = |p = |batch = )[^\n]*|\[[^][\n]*\]|\de[+-]|, -[12]\)|->|\+='
+    r"|reshape\(-1|\+ \w+\.zeros|\([\w *+]*\) % \(p \+ 1\)|(?P<sign>[+-])",
+    re.DOTALL,
+)
 
-    def wrapped(kernel):
-        function = getattr(module, kernel.name)
+
+@functools.cache
+def source_of(names, target, inputs):
+    """The top of the file, and the kernels."""
+    backend = C(inputs) if target == "c" else target
+    opening = module_source("", [], backend)
+    return opening, module_source("", [definitions()[name] for name in names], backend)[len(opening) :]
+
+
+class Printed:
+    """Kernels for one target, as functions of NumPy arrays.
+
+    With `flippable`, each sign of the printed text is multiplied by an entry of `signs`, so that one build
+    holds every mutant. Without `compiled`, Python runs Numba's kernels, and only their helpers compile.
+    """
+
+    def __init__(self, names, target, inputs=2, flippable=False, compiled=False):
+        require(target)
+        opening, text = source_of(names, target, inputs if target == "c" else None)
+        self.target, self.owners = target, []
+        if flippable:
+            text = SIGN.sub(self._switch, text)
+        count = len(self.owners) + 1
         if target == "c":
-            return lambda *values: call_c(function, kernel, values)
-        return lambda *values: flat(in_float64(target, function, values))
+            self.module = built(f"{opening}double signs[{count}];{text}")
+            self.signs = (ctypes.c_double * count).in_dll(self.module, "signs")
+            self.signs[:] = [1] * count
+        else:
+            self.module, self.signs = ModuleType("printed"), [1] * count
+            vars(self.module).update(vars(loaded(opening)), signs=self.signs)
+            exec(text if compiled else text.replace("@_compiled", ""), vars(self.module))
 
-    return {kernel.name: wrapped(kernel) for kernel in kernels}
+    def _switch(self, match):
+        if not match["sign"]:
+            return match[0]
+        self.owners.append(re.findall(r"\n(?:def|void|double) _?(\w+)\(", match.string[: match.start()])[-1])
+        return f"{match[0]}signs[{len(self.owners) - 1}]*"
+
+    def __call__(self, name, *values):
+        """All the results in one flat array."""
+        function = getattr(self.module, name)
+        if self.target == "c":
+            return call_c(function, definitions()[name], values)
+        return flat(in_float64(self.target, function, values))
+
+    def unnoticed(self, check):
+        """The kernels with a sign whose flip `check(name)` lets pass."""
+        missed = []
+        for index, name in enumerate(self.owners):
+            self.signs[index] = -1
+            with np.errstate(all="ignore"), contextlib.suppress(AssertionError):
+                check(name)
+                missed.append(name)
+            self.signs[index] = 1
+        return missed
+
+
+loaded = functools.cache(load)
 
 
 def in_float64(target, function, values):

@@ -9,7 +9,7 @@ import sympy as sp
 from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
 
-from symplateau.codegen.tensors import Blocks, Contract, Solve, collect, rank
+from symplateau.codegen.tensors import Blocks, Contract, Solve, Transposed, collect, rank
 
 _LINE_LENGTH = 180  # in characters of LaTeX, which fill about the width of a printed page
 _NAMES = {
@@ -44,7 +44,12 @@ def latex(value: Any) -> str:
     """LaTeX for an expression; a string is LaTeX already."""
     if isinstance(value, str):
         return value
-    return _Latex().doprint(value.entries if isinstance(value, Blocks) else value)
+    if isinstance(value, Blocks):  # a vector that lies in a row is transposed
+        entries, rows, columns = value.entries, value.ranks, value.column_ranks
+        value = sp.Matrix(
+            *entries.shape, lambda i, j: Transposed(entries[i, j]) if columns[j] > rows[i] else entries[i, j]
+        )
+    return _Latex().doprint(value)
 
 
 def aligned(*rows: tuple[Any, Any]) -> str:

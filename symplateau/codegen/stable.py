@@ -191,7 +191,7 @@ def _root_sum(total: sp.Expr) -> sp.Expr:
         level, root = other.as_coeff_Mul()
         if root.is_Pow and root.exp == sp.S.Half and term.free_symbols:
             constant = sp.expand(root.base - (term / level) ** 2)
-            if constant.is_number and constant.is_positive:
+            if constant.is_positive and not constant.has(*term.free_symbols):
                 return level * sp.sqrt(constant) * sp.exp(sp.asinh(term / level / sp.sqrt(constant)))
     return total
 

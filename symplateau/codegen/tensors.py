@@ -122,7 +122,7 @@ class Product(Multilinear):
 
 class Transposed(Multilinear):
     def _latex(self, printer: Any) -> str:
-        return rf"{printer._print(self.args[0])}^\top"
+        return rf"{self._operands(printer)[0]}^\top"
 
 
 _FIXED_RANKS = {Outer: 2, Solve: 1, Total: 0, Largest: 0}

@@ -13,7 +13,7 @@ import sympy as sp
 
 from symplateau.codegen.stable import Held, stabilize
 from symplateau.series.domains import Domain, Multiprecision
-from symplateau.symbolic.forms import derivatives, elementary, factored, polished
+from symplateau.symbolic.forms import decaying, derivatives, elementary, factored, polished
 from symplateau.symbolic.patches import joined
 from symplateau.symbolic.probes import Probes, inner_expressions
 from symplateau.symbolic.smoothness import is_smooth, may_divide_by_zero
@@ -58,7 +58,10 @@ def checked_derivative(expression: sp.Expr, x: sp.Symbol, order: int) -> sp.Expr
         return joined(forms, all_probes[0], order)
     as_written = forms[_as_written(expression, x, order)]
     no_worse = [form for form, errors in forms.items() if not (errors > np.maximum(1, 4 * as_written)).any()]
-    return min(no_worse, key=lambda form: np.nansum(np.log(np.clip(forms[form], 1, EPS**-2))))
+    # One overflow stands for a whole tail, so it is worse than any loss of digits.
+    return min(
+        no_worse, key=lambda f: (np.isinf(forms[f]).sum(), np.nansum(np.log(forms[f].clip(1, 1 / EPS))))
+    )
 
 
 def accurate(expression: sp.Expr) -> sp.Expr:
@@ -110,6 +113,9 @@ def _candidates(expression: sp.Expr, x: sp.Symbol, order: int) -> Iterator[sp.Ex
         yield polished(factored(form))
     if len(expression.free_symbols) > 1:
         yield _filled_in(_in_parts(expression).diff(x, order))
+    elif plain.has(sp.exp, sp.sinh, sp.cosh):
+        for side in (1, -1):
+            yield polished(decaying(_as_written(expression, x, order), x, side))
     yield _as_written(expression, x, order)
 
 

@@ -1,5 +1,6 @@
 """The built-in activations and losses, and the kernels of these and of a user's own."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import sympy as sp
@@ -35,7 +36,7 @@ LOSSES = {
 }
 SOFTMAX = "softmax_cross_entropy"
 
-Constants = dict[sp.Symbol, sp.Symbol]  # the user's symbol for each of ours
+Constants = dict[sp.Symbol, sp.Symbol]  # the user's symbol for each of ours, in the order of the user's names
 # A constant keeps its name only if that means nothing else in any target's code.
 _CONSTANT_NAMES = {*greeks, *"bcdefghkmnqruvwxz"} - {"lambda", "pi"}
 
@@ -134,17 +135,19 @@ def jet(expression: sp.Expr, variable: sp.Symbol, order: int, floats: bool = Tru
     return [stabilize(expression).diff(variable, k) for k in range(order + 1)]
 
 
-def activation_kernel(name: str, expression: sp.Expr, order: int, floats: bool = True) -> Kernel:
-    """`name(a)` for order 0, and `name_jet<order>(a)` above it. Any constants follow a."""
-    constants = sorted(expression.free_symbols - {a}, key=str)
+def activation_kernel(
+    name: str, expression: sp.Expr, order: int, floats: bool = True, constants: Iterable[sp.Symbol] = ()
+) -> Kernel:
+    """`name(a, *constants)` for order 0, and `name_jet<order>` above it."""
     return _jet_kernel(name, "φ(a)", [a, *constants], jet(expression, a, order, floats))
 
 
-def loss_kernel(name: str, expression: sp.Expr, order: int, floats: bool = True) -> Kernel:
-    """`name(y, t)` for order 0, and `name_jet<order>(y, t)` above it. Any constants follow t."""
-    arguments = [y, t, *sorted(expression.free_symbols - {y, t}, key=str)]
+def loss_kernel(
+    name: str, expression: sp.Expr, order: int, floats: bool = True, constants: Iterable[sp.Symbol] = ()
+) -> Kernel:
+    """`name(y, t, *constants)` for order 0, and `name_jet<order>` above it."""
     what = "ℓ(y, t) of each output y with target t"
-    return _jet_kernel(name, what, arguments, jet(expression, y, order, floats))
+    return _jet_kernel(name, what, [y, t, *constants], jet(expression, y, order, floats))
 
 
 def _jet_kernel(name: str, what: str, arguments: list[sp.Symbol], values: list[sp.Expr]) -> Kernel:

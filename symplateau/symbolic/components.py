@@ -4,6 +4,7 @@ This route writes out every component of every vector, differentiates the loss i
 the form (3.4) of the flow, ξ' = -J Jᵀ ∇L.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import sympy as sp
@@ -60,11 +61,13 @@ def projections(point: Mapping[sp.Symbol, sp.Expr], p: int) -> dict[sp.Symbol, s
     return {**point, s1: dot_x(point[w1] - w_star, p), s2: dot_x(point[w2] - w_star, p)}
 
 
+@functools.cache
 def chart_gradient(chart: Chart, share: sp.Expr, p: int) -> list[sp.Expr]:
     loss = perceptron.LOSS.xreplace(projections(perceptron.parameters(chart, share), p))
     return [loss.diff(offset) for offset in spread(OFFSETS, p)]
 
 
+@functools.cache
 def flow(chart: Chart, share: sp.Expr, p: int) -> list[sp.Expr]:
     point = perceptron.parameters(chart, share)
     values = zip(

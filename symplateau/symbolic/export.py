@@ -70,16 +70,15 @@ def generate_kernels(
     if target != "c":
         require(target, "fast" if target == "numba" else target)
 
-    (phi, _), (ell, _) = catalog.read_activation(activation), catalog.read_loss(loss)
+    (phi, of_phi), (ell, of_ell) = catalog.read_activation(activation), catalog.read_loss(loss)
     catalog.require_smooth(phi, catalog.a)
     catalog.require_smooth(ell, catalog.y)
+    activation_kernel = functools.partial(catalog.activation_kernel, "activation", phi, constants=of_phi)
+    loss_kernel = functools.partial(catalog.loss_kernel, "loss", ell, constants=of_ell)
     # Name a function that the target lacks before any time goes into checking derivatives.
-    plain = [catalog.activation_kernel("phi", phi, 3, False), catalog.loss_kernel("ell", ell, 2, False)]
+    plain = [activation_kernel(3, floats=False), loss_kernel(2, floats=False)]
     module_source("", [replace(k, outputs=list(map(elementary, k.outputs))) for k in plain], backend)
-    kernels = [
-        *(catalog.activation_kernel("activation", phi, order) for order in range(4)),
-        *(catalog.loss_kernel("loss", ell, order) for order in range(3)),
-    ]
+    kernels = [*map(activation_kernel, range(4)), *map(loss_kernel, range(3))]
     if path is None and target != "c":
         return _with_theory(load(module_source(MARK, kernels, target)), target)
     source = module_source(MARK, [*kernels, *_theory()], backend)

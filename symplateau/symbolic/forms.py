@@ -47,6 +47,14 @@ def factored(expression: sp.Expr) -> sp.Expr:
     return sp.factor(masked).xreplace({mask: function for function, mask in masks.items()})
 
 
+def decaying(expression: sp.Expr, x: sp.Symbol, side: int) -> sp.Expr:
+    """The expression in powers of exp(-|x|), which cannot overflow, for x of the sign `side`."""
+    decay = sp.Dummy(positive=True)
+    exponentials = expression.rewrite([sp.sinh, sp.cosh, sp.tanh], sp.exp)
+    powers = exponentials.xreplace({x: -side * sp.log(decay)}).xreplace({sp.log(decay): -side * x})
+    return factored(powers).xreplace({decay: sp.exp(-side * x)})
+
+
 def polished(expression: sp.Expr) -> sp.Expr:
     """The expression with the changes that help any form."""
     return _small_arguments(expression).replace(lambda e: e.is_Mul, _moderate_coefficients)
@@ -72,7 +80,7 @@ def _small_arguments(expression: sp.Expr) -> sp.Expr:
                 return level * (1 - function.base) / (1 + function)
         return node
 
-    return expression.replace(lambda e: isinstance(e, sp.log | sp.Add), rewritten)
+    return expression.replace(lambda e: isinstance(e, sp.log | sp.Add) and not e.is_number, rewritten)
 
 
 def _moderate_coefficients(product: sp.Expr) -> sp.Expr:

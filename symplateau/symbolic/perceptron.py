@@ -4,7 +4,8 @@ Everything here is for one sample x and any dimension. The offsets from ξ_λ ar
 b = v - v*, u and c = z - z_λ.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 
 import sympy as sp
 
@@ -28,7 +29,8 @@ def grading(fast: int = 1) -> dict[sp.Symbol, int]:
     return {a: fast, A: fast, b: fast, u: 1, U: 1, c: 1}
 
 
-def parameters(chart: Chart, share: sp.Expr = lam) -> dict[sp.Symbol, sp.Expr]:
+@functools.cache
+def parameters(chart: Chart, share: sp.Expr = lam) -> Mapping[sp.Symbol, sp.Expr]:
     """θ, s1 and s2 in terms of the offsets from ξ_λ, for λ = `share`."""
     point = {
         name: (base + offset).subs(lam, share)

@@ -45,6 +45,8 @@ class Result(Mapping[str, Any]):
         The activation and the loss, if they were given.
     legend : str
         LaTeX that explains the steps.
+    end : {1, 0}
+        The end of the line about which a result expands.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Result(Mapping[str, Any]):
     steps: Mapping[sp.Symbol, sp.Expr]
     functions: Functions
     legend: str
+    end: int = 1
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.results)
@@ -136,6 +139,8 @@ class Result(Mapping[str, Any]):
                 "These formulas are for one unit and one output, with no other parameter, such as an output "
                 "bias, and none frozen or penalized. Use the plateau's own methods."
             )
+        if self.name == "realizable" and not plateau.measurement.exact_fit:
+            raise AssumptionError('These formulas need a unit that fits the teacher. Use derive("manifold").')
         values = self._entries(p)
         numbers = {w_star: plateau.w, v_star: plateau.v} | measured(plateau, list(self.moments))
         if wrong := [name for name, scalar in self.moments.items() if scalar == 0 and np.any(numbers[name])]:
@@ -175,13 +180,23 @@ class Result(Mapping[str, Any]):
         return replace(self, functions=functions)._equations()
 
     def _equations(self) -> str:
-        rows = [(_left_side(key), self._specialized(value)) for key, value in self.results.items()]
+        rows = []
+        for key, value in self.results.items():
+            ours = self._specialized(value)
+            rows.append(
+                (_left_side(key), replace(value, entries=ours) if isinstance(value, Blocks) else ours)
+            )
         rows = [(left, value) for left, value in rows if left != latex(value)]
         rows += [(name, self._specialized(value)) for name, value in self.steps.items()]
         shown = set().union(*(value.free_symbols for _, value in rows))
         legend = {name: scalar for name, scalar in self.moments.items() if name in shown}
         rows += [(name, average(scalar, rank(name))) for name, scalar in legend.items()]
         notes = [self.legend] if self.legend else []
+        if "u'" in self.results:
+            c = "z - v^*" if self.end else "z + v^*"
+            notes.append(rf"\text{{about }} \xi_{self.end}, \ a = w - w^*, \ b = v - v^*, \ c = {c}")
+        if any(rank(name) > 2 for name in legend):
+            notes.append(r"\text{brackets after a tensor contract it with the vectors in them}")
         if legend or shown & {s, *phi, *ell}:
             notes.append(self._where())
         return aligned(*rows, *((None, note) for note in notes))

@@ -15,6 +15,7 @@ from symplateau.symbolic.expectations import scalar_of
 from symplateau.symbolic.jets import ell, phi
 
 s, t = sp.symbols("s t", real=True)  # w*·x and the target, in a moment that is written out
+_TAKEN = {*"abcstuxyzAHKNPQRST", "lam", "v_star", "w_star"}  # a constant so named would merge with ours
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def written_for(activation: Any, loss: Any) -> Functions:
         expression, constants = (None, {}) if given is None else read(given)
         if expression is not None:
             catalog.require_smooth(expression, variable)
-            if taken := {"a", "s", "t", "y"} & {str(symbol) for symbol in constants.values()}:
-                raise InputError(f"The moments use the name {min(taken)} already. Give the constant another.")
+            if taken := _TAKEN & {str(symbol) for symbol in constants.values()}:
+                raise InputError(f"The results use the name {min(taken)} already. Give the constant another.")
             expression = expression.xreplace(constants)
         found.append(expression)
     return Functions(*found)

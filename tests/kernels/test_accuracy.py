@@ -43,6 +43,8 @@ def exact(expression, x, point, order):
         (a - sp.tanh(a), [1e-9, 0.01, 3]),
         (a * sp.tanh(sp.exp(a)), [-1000, 0.3, 1000]),
         ((a + sp.sqrt(a**2 + 4)) / 2, [-1e5, 0.3, 1e5]),
+        (sp.log(1 + sp.exp(a) + sp.exp(2 * a)), [-1000, 0.3, 50, 1000]),
+        (sp.log(1 + (sp.E - 1) * sp.exp(-(a**2))), [0.3, 5]),
     ],
     ids=str,
 )
@@ -67,6 +69,13 @@ def test_a_loss_of_the_residual_ignores_a_large_offset(loss):
     residuals = np.array([0.5, 2.0**-20, -30])
     jet = np.transpose(Loss.of(sp.Lambda((y, t), loss)).jet(1e8 + residuals, np.array(1e8), 2))
     assert_allclose(jet, [exact(loss, y, {y: r, t: 0}, 2) for r in residuals], rtol=1e-12, atol=1e-100)
+
+
+def test_free_constants_cost_neither_a_tail_nor_digits():
+    b, c, beta = sp.symbols("b c beta", positive=True)
+    acon = (b - c) * a / (1 + sp.exp(-beta * (b - c) * a)) + c * a
+    assert_allclose(spl.generate_kernels(acon).activation([-1000, 1000], 1, 2, 0.25), [-250, 1000])
+    assert_allclose(spl.generate_kernels((a + sp.sqrt(a**2 + b)) / 2).activation(-1e8, 4), 1e-8)
 
 
 def test_long_decimals_are_not_taken_for_high_powers():

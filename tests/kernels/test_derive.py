@@ -106,6 +106,15 @@ def test_every_result_is_named_printed_written_out_and_pickled(name):
 def test_the_legend_has_the_moments_that_occur():
     text = derive("linearization").latex()
     assert [name for name in "HPQRSKTN" if f"\n{name} &= E" in text] == list("HPQR")
+    assert r"P^\top" in derive("hessians").latex()
+    assert "c = z + v^*" in derive("expansions", end=0).latex()
+
+
+def test_the_realizable_system_takes_a_plateau_that_fits():
+    line = spl.examples.realizable()
+    rate = derive("realizable").at(line)["z'"][0].subs({u0: 0.3, c: 0.2})
+    moments = (line.P, line.Q, line.R, *map(line.moment, "SKN"))
+    assert float(rate) == pytest.approx(kernels.realizable_at_1([0.3], 0.2, line.v, *moments)[1])
 
 
 def test_moments_are_written_out_for_an_activation_with_a_constant():
@@ -144,6 +153,8 @@ def test_a_constants_name_stays_text():
         (lambda: derive("manifold", activation="relu"), "kink"),
         (lambda: derive("manifold").components(0), "`p`"),
         (lambda: derive("manifold").components(40), "limit"),
+        (lambda: derive("moments", activation=sp.tanh(sp.Symbol("b") * a)), "the name b"),
+        (lambda: derive("realizable").at(plateau()), "fits the teacher"),
         (lambda: derive("manifold").at(3), "find_plateau"),
     ],
 )

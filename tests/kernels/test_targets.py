@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 import sympy as sp
-from kernel_checks import ACTIVATIONS, LOSSES, POINTS, derivatives
-from kernel_targets import TARGETS, built, flat, in_float64, printed, require
+from kernel_checks import ACTIVATIONS, CHECKS, LOSSES, check_jet, definitions
+from kernel_targets import TARGETS, Printed, built, flat, in_float64, require, source_of
 from numpy.testing import assert_allclose
 
 import symplateau as spl
@@ -23,66 +23,98 @@ HARD = {
     "langevin": sp.coth(a) - 1 / a,
     "decimals": 0.5 * a * (1 + sp.tanh(0.7978845608 * (a + 0.044715 * a**3))),
     "gumbel": sp.exp(-sp.exp(-a)),
+    "gudermannian": sp.atan(sp.sinh(a)),
     "sech": sp.sech(a) + SWISH.subs(beta, -2),
 }
 
 
+JETS = (*(f"{name}_jet3" for name in ACTIVATIONS if name != "relu"), *(f"{name}_jet2" for name in LOSSES))
+
+
 @functools.cache
-def jets():
-    names = ("tanh", "logistic", "erf", "gelu")
-    found = [catalog.activation_kernel(name, catalog.ACTIVATIONS[name], 3) for name in names]
-    return [*found, catalog.loss_kernel("binary_cross_entropy", catalog.LOSSES["binary_cross_entropy"], 2)]
+def theory():
+    return tuple(kernel.name for kernel in export._theory())
 
 
-def check_jet(name, function):
-    base, _, order = name.partition("_jet")
-    reference, rest = (ACTIVATIONS[base], ()) if base in ACTIVATIONS else (LOSSES[base], (0.25,))
-    for point in POINTS:
-        expected = derivatives(reference, point, *rest)[: int(order) + 1]
-        assert_allclose(function(point, *rest), expected, rtol=1e-12, atol=1e-240)
+def stand_in(name, target):
+    """The target's kernel, with the signature and the batch axes of NumPy's."""
+    original, ranks = getattr(kernels, name), [rank(symbol) for symbol in definitions()[name].arguments]
+
+    def single(*values):
+        inputs = max(values, key=np.ndim).shape[-1] if any(ranks) else 2
+        return printed(theory() if any(ranks) else JETS, target, inputs)(name, *values)
+
+    @functools.wraps(original)
+    def kernel(*values):
+        results = original(*values)  # for their shapes alone
+        values = [np.asarray(value, float) for value in values]
+        batch = np.broadcast_shapes(*(x.shape[: x.ndim - r] for x, r in zip(values, ranks, strict=True)))
+        wide = [np.broadcast_to(x, batch + x.shape[x.ndim - r :]) for x, r in zip(values, ranks, strict=True)]
+        rows = np.array([single(*(x[index].copy() for x in wide)) for index in np.ndindex(batch)])
+        shapes = [np.shape(result) for result in (results if isinstance(results, tuple) else [results])]
+        ends = np.cumsum([np.prod(shape[len(batch) :], dtype=int) for shape in shapes])
+        parts = tuple(map(np.reshape, np.split(rows, ends[:-1], axis=1), shapes))
+        return parts if isinstance(results, tuple) else parts[0]
+
+    return kernel
 
 
-@pytest.mark.parametrize("target", TARGETS[1:])
-def test_jets_agree_with_finite_differences(target):
-    for name, function in printed(jets(), target).items():
-        check_jet(name, function)
-
-
-@pytest.mark.parametrize("target", TARGETS[1:])
-def test_every_flipped_sign_is_noticed(target, monkeypatch):
-    """Each sign of the printed text is flipped in a copy of the function, and all are built at once."""
-    kernel, backend = jets()[1], export.C(1) if target == "c" else target
-    require(target)
-    opening = module_source("", [], backend)
-    text = module_source("", [kernel], backend)[len(opening) :]
-    arithmetic = text[: text.index("def _logistic_jet3_loop")] if target == "numba" else text
-    signs = [m.start() for m in re.finditer(r"[+-](?!>)", arithmetic)]
-    assert len(signs) >= 5
-    mutants = [text[:i] + {"+": "-", "-": "+"}[text[i]] + text[i + 1 :] for i in signs]
-    source = opening + "".join(
-        m.replace("logistic_jet3", f"mutant{k}") for k, m in enumerate([text, *mutants])
-    )
-    monkeypatch.setattr("kernel_targets.module_source", lambda *_: source)
-    copies = [type(kernel)(f"mutant{k}", "", kernel.arguments, kernel.outputs) for k in range(len(signs) + 1)]
-    original, *flipped = printed(copies, target).values()
-    check_jet(kernel.name, original)
-    for function in flipped:
-        with pytest.raises(AssertionError):
-            check_jet(kernel.name, function)
+printed = functools.cache(Printed)
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
-def test_the_theory_agrees_with_the_numpy_kernels(target):
-    # Compiling is slow there, so those targets take one kernel with each kind of operation.
-    few = ("wei_jacobian", "moment_Q", "h_at_1")
-    theory = [kernel for kernel in export._theory() if target in ("c", "torch") or kernel.name in few]
-    functions, rng = printed(theory, target, inputs=3), np.random.default_rng(0)
-    for kernel in theory:
-        values = [rng.normal(size=(3,) * rank(symbol)) for symbol in kernel.arguments]
-        if kernel.name.startswith("moment_"):
-            values = [rng.normal(size=(5, 3)[: rank(symbol)]) for symbol in kernel.arguments]
-        expected = flat(getattr(kernels, kernel.name)(*values))
-        assert_allclose(functions[kernel.name](*values), expected, rtol=1e-9, atol=1e-12, err_msg=kernel.name)
+def test_every_target_passes_the_checks_of_the_numpy_kernels(target, monkeypatch):
+    checks = dict.fromkeys(run for name in theory() for run in CHECKS[name])
+    with monkeypatch.context() as patch:
+        for name in theory():
+            patch.setattr(kernels, name, stand_in(name, target))
+        for run in checks:
+            run()
+    for name in JETS:
+        check_jet(name, stand_in(name, target))
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_every_flipped_sign_of_a_jet_is_noticed(target):
+    functions = Printed(JETS, target, flippable=True)
+
+    def check(name):
+        check_jet(name, lambda points, *rest: np.transpose([functions(name, x, *rest) for x in points]))
+
+    for name in JETS:
+        check(name)
+    assert len(functions.owners) > 40
+    assert not functions.unnoticed(check)
+
+
+@functools.cache
+def sample(name):
+    """Arguments in general position, and what the NumPy kernel makes of them."""
+    rng, ranks = np.random.default_rng(0), map(rank, definitions()[name].arguments)
+    values = [rng.normal(size=(5, 2)[:r] if name.startswith("moment_") else (2,) * r) for r in ranks]
+    return values, flat(getattr(kernels, name)(*values))
+
+
+def agrees_with_numpy(functions, name):
+    values, expected = sample(name)
+    assert np.allclose(functions(name, *values), expected, rtol=1e-9, atol=1e-12), name
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_every_flipped_sign_of_the_theory_is_noticed(target):
+    functions = Printed(theory(), target, flippable=True)
+    for name in theory():
+        agrees_with_numpy(functions, name)
+    assert len(functions.owners) > 150
+    assert not functions.unnoticed(functools.partial(agrees_with_numpy, functions))
+
+
+def test_numba_compiles_each_kind_of_operation():
+    names = ("wei_jacobian", "moment_Q", "h_at_1")
+    functions = Printed((*names, "gelu_jet3"), "numba", compiled=True)
+    for name in names:
+        agrees_with_numpy(functions, name)
+    check_jet("gelu_jet3", functions.module.gelu_jet3)
 
 
 @functools.cache
@@ -103,7 +135,7 @@ def gradients(target, function, points):
 @pytest.mark.parametrize(("name", "dtype"), [("mish", np.float64), *((name, np.float32) for name in HARD)])
 @pytest.mark.parametrize("target", ["jax", "torch"])
 def test_autodiff_is_finite_and_right_at_zero_and_in_the_tails(target, name, dtype):
-    points = np.array([-1000, -100, -3, -0.4, 0, 1e-6, 0.7, 1.2, 12, 100, 1000], dtype)
+    points = np.array([-1000, -100, -50, -3, -0.4, 0, 1e-6, 0.7, 1.2, 12, 100, 1000], dtype)
     results = in_float64(target, gradients, (target, hard_jet(name, target), points))
     values, slopes = (np.array([np.asarray(row) for row in part]) for part in results)
     assert values.dtype == slopes.dtype == dtype
@@ -125,6 +157,13 @@ def test_constants_become_arguments_that_autograd_reaches():
         torch.empty(5, device="meta"), np.eye(2).tolist(), [1, 2], np.eye(2).tolist(), 1
     )
     assert (on_meta.device.type, on_meta.shape) == ("meta", (5, 6, 6))
+
+
+def test_constants_follow_in_the_order_of_the_users_names():
+    mu, scale = sp.symbols("mu scale")  # the second is renamed, and then sorts first
+    module = spl.generate_kernels(mu * sp.tanh(scale * a), sp.Lambda((y, t), mu * (y - t) ** 2 + scale * y))
+    assert module.activation(1, 2, 3) == pytest.approx(2 * np.tanh(3))
+    assert module.loss(1, 3, 2, 5) == 13
 
 
 def test_numba_kernels_serve_python_and_compiled_code():
@@ -164,7 +203,7 @@ def test_written_files_need_only_their_framework(tmp_path):
         ("jax", {"typing"}),
         ("torch", {"typing", "functools"}),
     ):
-        imported = re.findall(r"^(?:from|import) (\w+)", module_source("", jets(), target), re.MULTILINE)
+        imported = re.findall(r"^(?:from|import) (\w+)", "".join(source_of(JETS, target, None)), re.MULTILINE)
         assert set(imported) == {target, *allowed}
 
 

@@ -90,7 +90,7 @@ def derive(name: str, *, activation: Any = None, loss: Any = None, **options: An
     named = module.derive(**options)
     steps = {key: value for key, value in named.items() if isinstance(key, sp.Symbol)}
     results = {key: value for key, value in named.items() if key not in steps}
-    return Derivation(name, results, steps, functions, getattr(module, "LEGEND", ""))
+    return Derivation(name, results, steps, functions, getattr(module, "LEGEND", ""), options.get("end", 1))
 
 
 derivation = derive
