@@ -1,5 +1,4 @@
 import ast
-import copy
 import inspect
 import subprocess
 import sys
@@ -18,15 +17,19 @@ def test_kernel_agrees_with_an_independent_route(name):
     check(name)
 
 
+def is_zeros(node):
+    return isinstance(node, ast.Call) and ast.unparse(node.func) == "np.zeros"
+
+
 def signs(function):
     """Every plus and minus in a function's arithmetic, less those of shapes and indices."""
 
     def walk(node):
-        text = ast.unparse(node)
-        if isinstance(node, ast.keyword) or text.startswith(("np.zeros", "batch =", "p =")):
+        is_size = isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in ("batch", "p")
+        if is_size or is_zeros(node) or isinstance(node, ast.keyword):
             return
         adds = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
-        if (adds and not ast.unparse(node.right).startswith("np.zeros")) or isinstance(node, ast.UnaryOp):
+        if (adds and not is_zeros(node.right)) or isinstance(node, ast.UnaryOp):
             yield node
         for child in [node.value] if isinstance(node, ast.Subscript) else ast.iter_child_nodes(node):
             yield from walk(child)
@@ -38,11 +41,10 @@ def mutants(kernel):
     """The kernel with one sign flipped, in every way: inside it, and on its first result."""
     original = ast.parse(inspect.getsource(kernel))
     flipped = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.USub: ast.UAdd}
-    for index in range(len(signs(original.body[0]))):
-        tree = copy.deepcopy(original)
-        node = signs(tree.body[0])[index]
-        node.op = flipped[type(node.op)]()
-        yield tree, ast.unparse(node)
+    for node in signs(original.body[0]):
+        sign, node.op = node.op, flipped[type(node.op)]()
+        yield original, f"line {node.lineno}, column {node.col_offset}"
+        node.op = sign
     result = original.body[0].body[-1]
     if isinstance(result.value, ast.Tuple):
         result.value.elts[0] = ast.UnaryOp(ast.USub(), result.value.elts[0])
@@ -55,7 +57,7 @@ def mutants(kernel):
 def test_every_flipped_sign_is_noticed(name, monkeypatch):
     check(name)  # this also builds the cached plateaus, before anything is tampered with
     kernel, missed = getattr(kernels, name), []
-    for tree, where in list(mutants(kernel)):
+    for tree, where in mutants(kernel):
         module = compile(tree, "<mutant>", "exec")
         monkeypatch.setattr(kernel, "__code__", next(c for c in module.co_consts if inspect.iscode(c)))
         try:
