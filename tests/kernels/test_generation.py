@@ -176,7 +176,7 @@ def test_bad_functions_are_refused(arguments, message):
 
 
 @pytest.mark.parametrize(
-    "phi", [sp.airyai(x), sp.Si(x), sp.besselj(1, x), sp.LambertW(sp.exp(x)), sp.loggamma(2 + x)]
+    "phi", [sp.airyai(x), sp.Si(x), sp.besselj(1, x), sp.LambertW(sp.exp(x)), sp.loggamma(3 + x**2)]
 )
 def test_special_functions_run_in_float64_and_in_mpmath(phi):
     expected = [float(phi.diff(x, order).subs(x, 0.3)) for order in range(3)]
