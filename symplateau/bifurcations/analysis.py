@@ -51,7 +51,8 @@ def bifurcation(
         The symbols that vary: one, or two for a cusp, Bautin, Bogdanov-Takens, fold-Hopf or double Hopf
         point. Any other symbol is a real constant.
     at : list or dict
-        The equilibrium and the parameters' critical values; what is left out is 0.
+        The equilibrium and the parameters' critical values; what is left out is 0. Values that depend on the
+        parameters name the old branch of a transcritical point.
     kind : str, optional
         The kind to look for, as in `Bifurcation.kind`. By default it is the nearest.
 
@@ -75,7 +76,7 @@ def bifurcation(
     >>> found.kind, found.criticality, found.side
     ('flip', 'supercritical', 'above')
     """
-    system = replace(read_system(field, variables, at, parameters, None, discrete, assume), chart=())
+    system = read_system(field, variables, at, parameters, None, discrete, assume)
     kind = None if kind is None else choice(kind, KINDS, "kind")
     _check(system, kind)
     whole = sp.Tuple(*system.field, *system.point)

@@ -5,7 +5,7 @@ subspace. Their derivatives are exact, so no step size depends on the user's uni
 
 References
 ----------
-Govaerts, Numerical Methods for Bifurcations of Dynamical Equilibria (2000), on minimally augmented systems.
+Govaerts, Numerical Methods for Bifurcations of Dynamical Equilibria.
 """
 
 from collections.abc import Iterator, Sequence

@@ -7,6 +7,7 @@ pair, or the multiplier -1). No coefficient is computed here: all are read from 
 import functools
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
@@ -31,7 +32,9 @@ class Local:
     """A system at a critical point. `uncertainty` is how far each entry of the point may be off."""
 
     def __init__(self, system: System, uncertainty: Array | None = None) -> None:
-        self.system, self.discrete = system, system.discrete
+        self._branch = {name: origin for name, _, origin in system.chart}
+        self.system = system = replace(system, chart=())
+        self.discrete = system.discrete
         self.uncertainty = uncertainty if uncertainty is not None and uncertainty.any() else None
         build = functools.partial(reduction_of, system, "center", 1, None, None)
         reduction = build()
@@ -99,6 +102,12 @@ class Local:
         if not self._is_exact:
             return self.table(variable)[self.unit(coordinate)]
         return Measured(*parts(self._linear.coefficients(variable).get(self.unit(coordinate), sp.S.Zero)))
+
+    def branch_slope(self, variable: sp.Expr, parameter: int) -> Measured:
+        """How a variable changes with a parameter according to `at`."""
+        symbols = self.system.symbols
+        slope = self._branch.get(variable, sp.S.Zero).diff(symbols[self.system.size + parameter])
+        return Measured(slope.xreplace(dict(zip(symbols, self.system.point, strict=True))))
 
     @functools.cached_property
     def _linear(self) -> NormalForm:

@@ -2,8 +2,8 @@
 
 References
 ----------
-Kuznetsov, Elements of Applied Bifurcation Theory, chapters 3, 4, 8 and 9.
-Castillo-Chavez and Song, Dynamical models of tuberculosis and their applications (2004), Theorem 4.1.
+Kuznetsov, Elements of Applied Bifurcation Theory.
+Castillo-Chavez and Song, Dynamical models of tuberculosis and their applications.
 """
 
 import itertools
@@ -89,15 +89,15 @@ def _marker(
 ) -> tuple[sp.Expr, Measured, Measured | None]:
     """A variable that tells the two halves of the new branch apart, and its entry in the eigenvector.
 
-    The best is one that stays 0 on the old branch, as the number of infected does. If the variable is
-    constant on a branch, that branch's slope ds/dμ comes third.
+    The best is one that stays 0 on the old branch, as the number of infected does. If the variable
+    is as `at` says all along a branch, that branch's slope ds/dμ comes third.
     """
     tests, at = local.tests, local.manifold.at
     entries = {x: local.slope(x, 0) for x in local.form.variables}
     moving = [x for x, entry in entries.items() if tests.possible(entry) != ZERO]
     moving.sort(key=lambda x: (not at[x].is_zero, not tests.sign(entries[x])))
     for x in moving:
-        slope = local.slope(x, 1 + i) / entries[x] * -1
+        slope = (local.branch_slope(x, i) - local.slope(x, 1 + i)) / entries[x]
         if tests.possible((a * slope + mixed) * slope + pure) == ZERO:
             return x, entries[x], slope
     return moving[0], entries[moving[0]], None

@@ -2,7 +2,7 @@
 
 References
 ----------
-Kuznetsov, Elements of Applied Bifurcation Theory, sections 8.4 to 8.6, and 9.5.2 for maps.
+Kuznetsov, Elements of Applied Bifurcation Theory.
 """
 
 from symplateau.bifurcations.finding import Finding

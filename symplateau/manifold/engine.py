@@ -7,7 +7,7 @@ fixes W_k. Along it, there are twice as many unknowns as equations, and the styl
 
 References
 ----------
-Haro, Canadell, Figueras, Luque and Mondelo, The Parameterization Method for Invariant Manifolds (2016).
+Haro, Canadell, Figueras, Luque and Mondelo, The Parameterization Method for Invariant Manifolds.
 """
 
 from __future__ import annotations

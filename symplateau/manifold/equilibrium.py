@@ -51,7 +51,10 @@ def settle(system: System, field: TapeField) -> tuple[TapeField, Array, Array, s
         tolerance / 100, EPS
     )
     for i in np.flatnonzero(abs(drift) > allowed):
-        advice = "If the numbers have few digits, set `tolerance` to their relative accuracy."
+        advice = (
+            "If the numbers have few digits, set `tolerance` to their relative accuracy, or let "
+            "`bifurcation` refine them."
+        )
         raise not_an_equilibrium(system, i, sp.Float(float(drift[i]), 3), advice)
     ignored, caveat = max(abs(drift[abs(drift) > slack * tolerance ** (-1 / 4)]), default=0), None
     if ignored and ignored > tolerance * field.program(3).nonlinearity:

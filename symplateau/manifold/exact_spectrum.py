@@ -46,6 +46,8 @@ class ExactSplit:
                 part for whole in polynomials for part in _symmetric_parts(whole, domain, discrete)
             ]
         self.factors = [f for p in polynomials for f in self._classify([domain.to_sympy(c) for c in p])]
+        if self._assumed and modes in ("stable", "unstable"):
+            raise undecided(self._assumed[0], "holds, which chooses the modes")
         parts = self._choose(modes)
         self.kept, self.left = ([factor for factor, keep in parts if keep == side] for side in (True, False))
         self.is_center = all(factor.on_axis == keep for factor, keep in parts)

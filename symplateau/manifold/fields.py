@@ -54,11 +54,12 @@ class TapeField:
     def disturbed(self, seed: int) -> tuple[TapeField, Array, Array]:
         """A field that the numbers could equally stand for, and its `linearize`."""
         generator = np.random.default_rng([seed, 1])
-        point = self.point + self.point * self.tolerance * generator.standard_normal(len(self.point))
-        field = replace(self, point=point, seed=seed)
+        shift = self.point * self.tolerance * generator.standard_normal(len(self.point))
+        field = replace(self, point=self.point + shift, seed=seed)
         drift, jacobian = field.linearize()
         if self.response is not None:
-            field = replace(field, point=point - self.response @ drift)
+            # The response undoes the shift, but no float is the equilibrium itself: sin(π) is not 0.
+            field = replace(field, point=field.point - self.response @ drift + shift)
             jacobian = field.linearize()[1]
         if self.play is not None:
             field = replace(

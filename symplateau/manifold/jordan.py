@@ -140,8 +140,9 @@ def chains(matrix: Array, eigenvalue: Eigenvalue, domain: Domain, errors: Any, t
     power = np.eye(count, dtype=nilpotent.dtype)
     kernels, scale = [power[:, :0]], 0 if domain.exact else abs(nilpotent).max()
     while kernels[-1].shape[1] < count:
-        power = domain.matmul(nilpotent, power) * int(len(kernels) < count)
-        kernels.append(kernel(power, domain, floor * scale ** len(kernels))[0])
+        # The rank of a nilpotent matrix falls with each power, whatever its errors make of it.
+        power, rank = domain.matmul(nilpotent, power), count - kernels[-1].shape[1] - 1
+        kernels.append(kernel(power, domain, floor * scale ** len(kernels), rank)[0])
     found: list[Array] = []
     for length in range(len(kernels) - 1, 0, -1):
         taken = np.hstack([kernels[length - 1], *(chain[:, length - 1 : length] for chain in found)])

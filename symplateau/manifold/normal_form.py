@@ -46,7 +46,12 @@ class NormalForm:
     """
 
     def __init__(
-        self, reduction: Reduction, at: dict[sp.Expr, sp.Expr], order: int, scale: int | None
+        self,
+        reduction: Reduction,
+        at: dict[sp.Expr, sp.Expr],
+        order: int,
+        scale: int | None,
+        rebuild: Callable[[], Terms],
     ) -> None:
         system, found = reduction.system, Eigenvalues(reduction)
         solution = Solution(reduction, found.engine, order, lambda engine: NormalStyle(engine, found, scale))
@@ -76,7 +81,7 @@ class NormalForm:
             shown(style.domain.to_sympy(x), reduction) for x in style.slow.diagonal()[: len(coordinates)]
         )
         convert = _with_unit_vectors(solution, reduction) if style.domain.exact else None
-        self._terms = Terms(reduction, solution, convert)
+        self._terms = Terms(reduction, solution, rebuild, convert)
         self._writer = Polynomials([*coordinates, *(p - at[p] for p in self.parameters)])
 
     def _column(self, name: sp.Expr) -> int:

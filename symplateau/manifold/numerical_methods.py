@@ -50,11 +50,32 @@ class NumericalMethods:
             values = found[:, len(self.at) :] if rates else found[:, : len(self.at)]
         elif rates:
             values = self._numerics.reduced_field(rows - found) + found * self.discrete
-            if self._divisor:
-                values /= (rows[:, len(self.over) :] ** self._divisor).prod(axis=1, keepdims=True)
+            values = self._in_own_time(values, rows)
         else:
             values = self._numerics.point + self._numerics.lift(rows - found)
         return values.reshape(*points.shape[:-1], -1)
+
+    def _in_own_time(self: Any, rates: Array, rows: Array) -> Array:
+        """Undo the multiplication by a parameter that divides the field. The rows end with the parameters."""
+        if not self._divisor:
+            return rates
+        return rates / (rows[:, -len(self._divisor) :] ** self._divisor).prod(axis=1, keepdims=True)
+
+    def full_field(self: Any, states: Any) -> Array:
+        """The rates, or for a map the next values, that the full system has at these states.
+
+        Parameters
+        ----------
+        states : array, shape (..., len(variables) + len(parameters))
+
+        Returns
+        -------
+        array
+            In the same shape.
+        """
+        points = vectors(states, len(self.at), "states")
+        rows = points.reshape(-1, len(self.at))
+        return self._in_own_time(self._reduction.rates(rows), rows).reshape(points.shape)
 
     def lift(self: Any, coordinates: Any) -> Array:
         """The states on the manifold over these coordinates.

@@ -24,6 +24,7 @@ ACCURACY = 1e-12
 STIFF = 50  # the ratio of rates past which an implicit method is faster
 STAGE = 2  # e-foldings of the distance from the manifold, between looks at it
 MAX_STAGES = 30
+PROBES = 10  # of the rounding in the field, which is often 0 by chance
 GROUP = 16_384  # numbers that are integrated as one system; with more, its stages leave the cache
 MAX_EVALUATIONS = 300_000  # of the field, in one run
 
@@ -70,12 +71,14 @@ class _Projector:
             base, error = manifold.lift(x), manifold.errors(x)[0][:, others]
             reach = np.max([reach, abs(states), abs(base)], axis=0)
             least = np.min(reach, axis=1, keepdims=True, where=reach > 0, initial=np.inf)
-            sizes = np.where(reach > 0, reach, np.where(least < np.inf, least, 1))
+            # One that is 0 borrows a size, and keeps it: all that it gains later may be rounding.
+            sizes = reach = np.where(reach > 0, reach, np.where(least < np.inf, least, 1))
             floor = ACCURACY * sizes + self.rounding * (sizes + abs(manifold.point))
             floor += self._noise(states)
             height, theirs = (states - base)[:, others], sizes[:, others]
             # Before the first stage, an error larger than the height does not make the height negligible.
-            slack = 10 * floor[:, others] + 3 * bool(stage) * theirs * length(error / theirs)[:, None]
+            share = length(np.maximum(error - floor[:, others], 0) / theirs)
+            slack = 10 * floor[:, others] + 3 * bool(stage) * theirs * share[:, None]
             done = np.all(abs(height) <= slack, axis=1)
             if not np.all(length(error[done]) <= 0.1 * length(reach[done])):
                 break
@@ -92,12 +95,11 @@ class _Projector:
 
         It can exceed a small variable itself.
         """
-        field, generator = self.manifold.field, np.random.default_rng(0)
-        nudges = (
-            4 * EPS * abs(states + self.manifold.point) * generator.standard_normal((2, 1, states.shape[1]))
-        )
-        rates = field(states)
-        return 10 * self.stage * np.max([abs(field(states + nudge) - rates) for nudge in nudges], axis=0)
+        # Over steps this short, a second difference holds nothing but rounding.
+        direction = np.random.default_rng(0).standard_normal(states.shape[1])
+        step = EPS ** (2 / 3) * abs(states + self.manifold.point) * direction
+        rates = [self.manifold.field(states + k * step) for k in range(PROBES)]
+        return 10 * self.stage * abs(np.diff(rates, 2, axis=0)).max(axis=0)
 
     def _run(self, field: Rates, states: Array, floor: Array, steps: Array | None = None) -> Array:
         """Follow a field for one stage. `steps` are for differences, if it is stiff.

@@ -89,7 +89,7 @@ def invariant_manifold(
 
     References
     ----------
-    Cabré, Fontich and de la Llave, The parameterization method for invariant manifolds I (2003).
+    Cabré, Fontich and de la Llave, The parameterization method for invariant manifolds I.
 
     Examples
     --------
@@ -133,7 +133,7 @@ def center_manifold(
 
     References
     ----------
-    Carr, Applications of Centre Manifold Theory (1981).
+    Carr, Applications of Centre Manifold Theory.
 
     Examples
     --------

@@ -60,7 +60,8 @@ class InvariantManifold(Display, NumericalMethods):
         }
         self._origins = {x: origins[x] for x in self.over + self.parameters}
         self._follows_a_curve = bool(system.positions)
-        self._terms, self.resonances = Terms(reduction, reduction.solution), reduction.solution.resonances
+        self._terms = Terms(reduction, reduction.solution, functools.partial(_terms_again, rebuild))
+        self.resonances = reduction.solution.resonances
         self._writer = Polynomials([x - origin if origin != 0 else x for x, origin in self._origins.items()])
 
     @functools.cached_property
@@ -151,9 +152,9 @@ class InvariantManifold(Display, NumericalMethods):
         if scale is not None and scale not in self.variables:
             raise InputError(f"`scale` must be one of the symbols {self.variables}, not {scale!r}.")
         self._require_a_point("A normal form")
-        return NormalForm(
-            self._reduction, self.at, order, None if scale is None else self.variables.index(scale)
-        )
+        again = functools.partial(_terms_again, self._rebuild, order, scale)
+        index = None if scale is None else self.variables.index(scale)
+        return NormalForm(self._reduction, self.at, order, index, again)
 
     @functools.cached_property
     @serialized
@@ -233,6 +234,12 @@ class CenterManifold(InvariantManifold):
     """An `InvariantManifold` whose modes are the eigenvalues on the axis. `center_manifold` makes one."""
 
     _title = "Center manifold"
+
+
+def _terms_again(build: Callable[[], Reduction], *normal_form: Any) -> Terms:
+    """Those of a manifold, or of its normal form with these arguments, for a result that was pickled."""
+    found = manifold(build)
+    return (found.normal_form(*normal_form) if normal_form else found)._terms
 
 
 @serialized

@@ -24,6 +24,8 @@ def judge_several(reader: Reader) -> Case | Coefficient:
         return _at_rest(reader)
     found = reader.eigenvalues.found
     chains = reader.normal_form(1).style.has_chains  # type: ignore[attr-defined]
+    if chains and reader.equations is not None and reader.equations.is_linear():
+        return _verdict(False, "the system is linear, and its center eigenvalues form a Jordan chain")
     if chains and reader.linear.dimension == 2 and not reader.system.discrete:
         return _nilpotent_pair(reader)
     if chains:

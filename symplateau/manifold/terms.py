@@ -7,20 +7,23 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sympy as sp
+from sympy.core.basic import ordering_of_classes
 
-from symplateau.manifold.solution import Reduction, Solution
+from symplateau.manifold.solution import Reduction, Solution, serialized
+from symplateau.series.complexes import assembled
 
 MAX_SHOWN = 400  # numbers in a printed summary
 
 Powers = tuple[int, ...]
 Column = dict[Powers, sp.Expr]
-_first = operator.itemgetter(0)
-_canonical = functools.cmp_to_key(sp.Basic.compare)
+Ranked = tuple[tuple[Any, ...], sp.Expr]
+_CLASSES = {name: place for place, name in enumerate(ordering_of_classes)}
 
 
 class Terms:
     """The columns of a solution, each converted when it is first read. It pickles as SymPy numbers.
 
+    A column whose coefficients are too long to write out quickly is left to `rebuild`, which must pickle.
     `convert` takes the domain's place in converting a coefficient, given its powers and its column.
     """
 
@@ -28,10 +31,11 @@ class Terms:
         self,
         reduction: Reduction,
         solution: Solution,
+        rebuild: Callable[[], "Terms"],
         convert: Callable[[Any, Powers, int], sp.Expr] | None = None,
     ) -> None:
         self._reduction, self._solution, self._convert = reduction, solution, convert
-        self._columns: dict[int, Column] = {}
+        self._rebuild, self._columns = rebuild, dict[int, Column]()
         self._errors: dict[int, dict[Powers, float]] = {}
         self.count, linear = solution.values.shape[1], reduction.engine.linear
         # Along a curve the position is in the coefficients, so its own powers are left out.
@@ -47,8 +51,11 @@ class Terms:
             exponents[:, -len(divisor) :] -= divisor
         return list(zip(map(tuple, exponents.tolist()), table[rows, column], strict=True))
 
+    @serialized
     def __getitem__(self, column: int) -> Column:
         if column not in self._columns:
+            if "_solution" not in vars(self):
+                vars(self).update(vars(self._rebuild()), _columns=self._columns)
             terms, to_sympy = {}, self._solution.domain.to_sympy
             for powers, element in self._powers(self._solution.values, column):
                 value = self._convert(element, powers, column) if self._convert else to_sympy(element)
@@ -87,10 +94,12 @@ class Terms:
         ]
 
     def __getstate__(self) -> dict[str, Any]:
+        plain = "count", "first_unresolved", "_lengths", "_rows", "_rebuild"
+        brief = [j for j, length in enumerate(self._lengths) if length <= MAX_SHOWN * self._rows.size]
         return {
-            "_columns": {j: self[j] for j in range(self.count)},
+            "_columns": {j: self[j] for j in brief},
             "_errors": {j: self.errors(j) for j in range(self.count)},
-            **{name: getattr(self, name) for name in ("count", "_lengths", "first_unresolved")},
+            **{name: getattr(self, name) for name in plain},
         }
 
 
@@ -109,35 +118,32 @@ class Polynomials:
 
     def __init__(self, coordinates: Sequence[sp.Expr]) -> None:
         self.coordinates = coordinates
-        self._plain = all(type(x) is sp.Symbol for x in coordinates)
-        self._powers: list[dict[int, sp.Expr]] = [{1: x} for x in coordinates]
-        self._order = sorted(range(len(coordinates)), key=lambda j: _canonical(coordinates[j]))
+        self._plain = all(type(x.args[0] if x.func is sp.conjugate else x) is sp.Symbol for x in coordinates)
+        self._powers: list[dict[int, Ranked]] = [{} for _ in coordinates]
 
-    def _power(self, j: int, k: int) -> sp.Expr:
+    def _power(self, j: int, k: int) -> Ranked:
         x = self.coordinates[j]
-        self._powers[j][k] = power = _assembled(sp.Pow, x, sp.Integer(k)) if self._plain else x**k
-        return power
+        power = x if k == 1 else assembled(sp.Pow, x, sp.Integer(k))
+        return self._powers[j].setdefault(k, (_rank(power), power))
+
+    def _ranked_term(self, powers: Powers, number: sp.Expr) -> Ranked:
+        factors = [self._powers[j].get(k) or self._power(j, k) for j, k in enumerate(powers) if k]
+        if number is not sp.S.One:
+            factors += [(_rank(part), part) for part in (number.args if number.is_Mul else (number,))]
+        if len(factors) == 1:
+            return factors[0]
+        ranks, arguments = zip(*sorted(factors), strict=True)
+        return (_CLASSES["Mul"], len(ranks), *ranks), assembled(sp.Mul, *arguments)
 
     def term(self, powers: Powers, coefficient: sp.Expr) -> sp.Expr:
-        symbols, raised = list[sp.Expr](), list[sp.Expr]()
-        for j in self._order:
-            if k := powers[j]:
-                power = self._powers[j].get(k)
-                (symbols if k == 1 else raised).append(self._power(j, k) if power is None else power)
-        if not (self._plain and coefficient.is_Number):
-            return sp.Mul(coefficient, *symbols, *raised)
-        factors = [*symbols, *raised] if coefficient is sp.S.One else [coefficient, *symbols, *raised]
-        return _assembled(sp.Mul, *factors) if len(factors) > 1 else factors[0] if factors else coefficient
+        return sp.Mul(coefficient, *map(sp.Pow, self.coordinates, powers))
 
     def expression(self, column: Column, constant: sp.Expr = sp.S.Zero) -> sp.Expr:
-        terms = [self.term(powers, value) for powers, value in column.items()]
-        numeric = self._plain and constant.is_Number and all(value.is_Number for value in column.values())
-        if not numeric or len(terms) < 2 or not all(map(any, column)):
-            return sp.Add(constant, *terms)
-        # SymPy's comparison is slow, so it only settles the ties that the leading numbers leave.
-        groups = itertools.groupby(sorted(zip(map(_rank, terms), terms, strict=True), key=_first), _first)
-        terms = [term for _, group in groups for term in sorted((term for _, term in group), key=_canonical)]
-        return _assembled(sp.Add, *([constant] if constant else []), *terms)
+        numeric = self._plain and constant.is_Number and all(map(_is_numeral, column.values()))
+        if not numeric or len(column) < 2 or not all(map(any, column)):
+            return sp.Add(constant, *itertools.starmap(self.term, column.items()))
+        terms = sorted(itertools.starmap(self._ranked_term, column.items()), key=operator.itemgetter(0))
+        return assembled(sp.Add, *([constant] if constant else []), *(term for _, term in terms))
 
     def text(self, column: Column, constant: sp.Expr, printer: Callable[[sp.Expr], str]) -> str:
         """Lowest terms first."""
@@ -151,19 +157,14 @@ class Polynomials:
         return first + "".join(f" - {term[1:].lstrip()}" if term[0] == "-" else f" + {term}" for term in rest)
 
 
-def _assembled(kind: type, *arguments: sp.Expr) -> sp.Expr:
-    expression = sp.Expr.__new__(kind, *arguments)
-    expression.is_commutative = True
-    return expression
+def _is_numeral(value: sp.Expr) -> bool:
+    """Whether it is a real or complex number whose parts are rationals or floats."""
+    if value.is_Add or value.is_Mul:
+        return all(map(_is_numeral, value.args))
+    return bool(value.is_Number or value is sp.I)
 
 
-def _rank(term: sp.Expr) -> tuple[int, ...]:
-    """The start of SymPy's order: by class, by the number of factors, and then by the leading number."""
-    if not term.is_Mul:
-        return (0,)
-    first = term.args[0]
-    if first is sp.S.Half or first is sp.S.NegativeOne:
-        return len(term.args), 0
-    if first.is_Rational:
-        return len(term.args), 2 - first.is_Integer, first.p, first.q
-    return (len(term.args), 3, *first._mpf_) if first.is_Float else (len(term.args), 4)
+def _rank(part: sp.Expr) -> tuple[Any, ...]:
+    """A key that sorts as `Basic.compare` does, which is too slow to call for each pair."""
+    content, place = part._hashable_content(), _CLASSES.get(type(part).__name__, len(_CLASSES))
+    return place, len(content), *(map(_rank, content) if part.args else content)

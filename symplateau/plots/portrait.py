@@ -72,7 +72,10 @@ def manifold_portrait(
     generator = np.random.default_rng(validation.integer(seed, "seed", least=0))
     starts = middle + half * generator.uniform(-1, 1, (validation.integer(orbits, "orbits"), len(middle)))
     rim = coordinates[[0, -1]] if sheet.ndim == 2 else coordinates[-1]
-    speed = abs(manifold.reduced_field(rim) - rim * manifold.discrete).max() / radius
+    with np.errstate(all="ignore"):
+        speed = abs(manifold.reduced_field(rim) - rim * manifold.discrete).max() / radius
+    if not np.isfinite(speed):
+        raise InputError("The field is not finite. If a parameter divides it, give that one in `values`.")
     for start in starts:
         path = _orbit(manifold, start, middle, half * MARGIN, speed)[:, shown].T
         ax.plot(
@@ -124,7 +127,7 @@ def _orbit(manifold: InvariantManifold, start: Array, middle: Array, half: Array
     """The true orbit, until it leaves the box or has had time to cross the manifold a few times."""
     from scipy.integrate import solve_ivp  # slow to import
 
-    n, rates = len(manifold.variables), manifold._reduction.rates
+    n, rates = len(manifold.variables), manifold.full_field
 
     def room(_: float, state: Array) -> float:
         return float(1 - (abs(state - middle)[:n] / half[:n]).max())
@@ -132,13 +135,11 @@ def _orbit(manifold: InvariantManifold, start: Array, middle: Array, half: Array
     if manifold.discrete:
         path = [start]
         while len(path) <= MAX_ITERATES and room(0, path[-1]) > 0:
-            path.append(rates(path[-1][None])[0])
+            path.append(rates(path[-1]))
         return np.array(path)
     room.terminal = True  # type: ignore[attr-defined]
     # On a manifold of equilibria nothing moves, and the orbit's own speed sets the time.
-    speed = speed or float(abs(rates(start[None])[0, :n] / half[:n]).max()) or 1.0
+    speed = speed or float(abs(rates(start)[:n] / half[:n]).max()) or 1.0
     options = {"events": room, "dense_output": True, "rtol": 1e-5, "atol": 1e-7 * half.max()}
-    run = solve_ivp(
-        lambda _, x: rates(x[None])[0], (0, 2 * np.pi * MAX_TURNS / speed), start, "Radau", **options
-    )
+    run = solve_ivp(lambda _, x: rates(x), (0, 2 * np.pi * MAX_TURNS / speed), start, "Radau", **options)
     return np.asarray(run.sol(np.interp(np.arange(4 * len(run.t) - 3) / 4, range(len(run.t)), run.t)).T)

@@ -82,9 +82,12 @@ class Complexes(Domain):
     def to_sympy(self, element: Any) -> sp.Expr:
         if not isinstance(element, Complex):
             return self.reals.to_sympy(element)
-        imaginary = self.reals.to_sympy(element.b) * self.frequency
-        imaginary = imaginary.expand() if imaginary.is_number and imaginary.is_Mul else imaginary
-        return self.reals.to_sympy(element.a) + imaginary * sp.I
+        real, imaginary = map(self.reals.to_sympy, (element.a, element.b))
+        imaginary = imaginary if self.frequency is sp.S.One else imaginary * self.frequency
+        if real.is_Rational and imaginary.is_Rational and imaginary.p:
+            imaginary = sp.I if imaginary is sp.S.One else assembled(sp.Mul, imaginary, sp.I)
+            return assembled(sp.Add, real, imaginary) if real.p else imaginary
+        return real + (imaginary.expand() if imaginary.is_number and imaginary.is_Mul else imaginary) * sp.I
 
     def size(self, element: Any) -> Any:
         return max(map(self.reals.size, _parts(element)))
@@ -100,6 +103,13 @@ class Complexes(Domain):
             return self.reals.inverse(element)
         a, b = element.a, element.b
         return conjugate(element) * self.reals.inverse(a * a + b * b * element.square)
+
+
+def assembled(kind: type, *arguments: sp.Expr) -> sp.Expr:
+    """A sum, product or power with nothing to simplify, from arguments that are in SymPy's order."""
+    expression = sp.Expr.__new__(kind, *arguments)
+    expression.is_commutative = True
+    return expression
 
 
 def _parts(element: Any) -> tuple[Any, ...]:

@@ -101,13 +101,16 @@ class Domain(ABC):
         """matrix⁻¹ right, by elimination that passes over zeros. Raises ZeroDivisionError if singular."""
         n, rows = len(matrix), np.hstack([matrix, right])
         for j in range(n):
-            size, pivot = max(((self.size(rows[i, j]), i) for i in range(j, n) if rows[i, j]), default=(0, j))
+            below = (np.flatnonzero(rows[j:, j]) + j).tolist()
+            size, pivot = max(((self.size(rows[i, j]), i) for i in below), default=(0, j))
             if not size:
                 raise ZeroDivisionError("The matrix is singular.")
-            rows[[j, pivot]] = rows[[pivot, j]]
-            rows[j, j:] *= self.inverse(rows[j, j])
+            if pivot != j:
+                rows[[j, pivot]] = rows[[pivot, j]]
+            used = np.flatnonzero(rows[j, j:]) + j
+            rows[j, used] *= self.inverse(rows[j, j])
             for i in np.flatnonzero(rows[j + 1 :, j]) + j + 1:
-                rows[i, j:] -= rows[j, j:] * rows[i, j]
+                rows[i, used] -= rows[j, used] * rows[i, j]
         for j in reversed(range(n)):
             for i in np.flatnonzero(rows[:j, j]):
                 rows[i, n:] -= rows[j, n:] * rows[i, j]

@@ -34,7 +34,7 @@ def exceeds(form: Series, level: float, least: float) -> bool:
 
     References
     ----------
-    P. Parrilo, Semidefinite programming relaxations for semialgebraic problems, Math. Program. 96 (2003).
+    Parrilo, Semidefinite programming relaxations for semialgebraic problems.
     """
     basis = form.basis
     half = basis.of_degree(basis.order // 2)

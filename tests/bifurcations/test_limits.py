@@ -153,6 +153,18 @@ def test_results_pickle(at):
     assert np.array_equal(copy.branch(2.01)[1].states, orbits[1].states)
 
 
+@pytest.mark.parametrize("one", [1, 1.0])
+@pytest.mark.parametrize(("old", "side"), [(-2 * mu, "above"), (mu, "below")])
+def test_at_names_the_old_branch(old, side, one):
+    found = bifurcation([one * (x - mu) * (x + 2 * mu)], [x], [mu], {x: old})
+    assert (found.kind, found.side) == ("transcritical", side)
+
+
+def test_the_rounding_of_the_point_is_no_coefficient():
+    found = bifurcation([mu * x + sp.sin(y) * x**2 - x**3, sp.sin(y)], [x, y], [mu], [0, 3.14, 0])
+    assert (found.kind, found.criticality) == ("pitchfork", "supercritical")
+
+
 def test_a_branch_needs_numbers():
     found = bifurcation([mu - a * x**2], [x], [mu], [0, 0], assume=[a > 0])
     for value, message in ((0.1, "a has no value"), ([1, 2], "`value` must be"), ({nu: 1}, "not among")):

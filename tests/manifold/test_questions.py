@@ -10,7 +10,9 @@ from scipy.integrate import solve_ivp
 
 from symplateau import AssumptionError, InputError
 from symplateau.manifold import center_manifold, invariant_manifold
+from symplateau.manifold.jordan import Eigenvalue, chains
 from symplateau.manifold.polar import parts
+from symplateau.series.domains import FLOATS
 
 x, y, z, u, v, s, mu, a, b, c, d, r, t = sp.symbols("x y z u v s mu a b c d r t")
 
@@ -130,7 +132,7 @@ def test_generic_constants_in_a_cosmology():
         y * (-sp.sqrt(6) * x * z + 6 * x**2 + 3 * g * rest),
         sp.sqrt(6) * x * (k - z) ** 2 / n,
     ]
-    found = center_manifold(field, [x, y, z], 4, at=[k / sp.sqrt(6), 1 - k**2 / 6, k], over=[z])
+    found = center_manifold(field, [x, y, z], 4, at=[k / sp.sqrt(6), 1 - k**2 / 6, k])
     assert found.coefficients(z) == {(2,): k / n, (3,): 1 / n, (4,): 2 * k / (n**2 * (k**2 - 6))}
     assert sp.Ne(k**2 - 6, 0) in found.assumptions
 
@@ -239,7 +241,7 @@ def test_the_normal_form_of_co_oxidation():
     k, rest = sp.Symbol("k"), 1 - x - y - z
     field = [5 * rest**2 - 2 * x**2 - 10 * x * y, mu * rest - 0.1 * y - 10 * x * y, 0.0675 * (rest - k * z)]
     at = [0.1159087237827751, 0.3154672837916077, 0.2884369951923619, 1.4176276376006465, 0.9713975734853134]
-    found = center_manifold(field, [x, y, z], 2, at, [mu, k], tolerance=1e-9)
+    found = center_manifold(field, [x, y, z], 2, at, [mu, k])
     form = found.normal_form()
     terms = form.coefficients(form.coordinates[1])
     assert [abs(terms[2, 0, 0, 0]), abs(terms[1, 1, 0, 0])] == pytest.approx([0.083784, 2.1363], rel=1e-4)
@@ -252,7 +254,7 @@ def test_the_normal_form_of_co_oxidation():
         0.8913189807743157,
         0.23248735420303482,
     ]
-    form = center_manifold(field, [x, y, z], 5, at, [mu, k], tolerance=1e-9).normal_form()
+    form = center_manifold(field, [x, y, z], 5, at, [mu, k]).normal_form()
     terms = form.coefficients(form.coordinates[0])
     assert complex(terms[2, 1, 0, 0]) == pytest.approx(-12.456j, rel=1e-4)
     assert parts(terms[3, 2, 0, 0])[0] == pytest.approx(-776.90, rel=1e-4)
@@ -278,6 +280,67 @@ def test_results_pickle(options):
         pickle.dumps(center_manifold([2 * y + mu * x, -x], [x, y], 2, None, [mu]).normal_form())
     ).polar
     assert (form.polar, form.transformation) == (copy.normal_form().polar, copy.normal_form().transformation)
+
+
+def test_long_coefficients_are_computed_again_after_pickling(monkeypatch):
+    found = center_manifold([y, -x - a * x * z, -z + 5 * x**2], [x, y, z], 3)
+    form = found.normal_form(scale=x)
+    monkeypatch.setattr("symplateau.manifold.terms.MAX_SHOWN", 0)
+    copy, other = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps((found, form)))))
+    assert 0 not in form._terms._columns  # pickling did not write it out
+    assert (copy.graph, other.transformation) == (found.graph, form.transformation)
+
+
+@pytest.mark.parametrize("number", [R(1), R(1, 2), 1.5])
+def test_expressions_are_as_sympy_would_build_them(number):
+    field = [y + mu * x - x * y, -x - number * x * z + y**2, -z + x**2 + x * y]
+    found = center_manifold(field, [x, y, z], 4, parameters=[mu])
+    form = found.normal_form(scale=x)
+    for result, expressions, bases in [
+        (found, found.graph | found.reduced, (x, y, mu)),
+        (form, form.transformation | form.equations, (*form.coordinates, mu)),
+    ]:
+        for name, expression in expressions.items():
+            terms = [(p, *parts(value)) for p, value in result.coefficients(name).items()]
+            assert expression == sp.Add(*(sp.Mul(i * sp.I + k, *map(sp.Pow, bases, p)) for p, k, i in terms))
+
+
+@pytest.mark.parametrize(("wave", "root"), [(sp.sin(z), np.pi), (sp.cos(z), np.pi / 2)])
+def test_the_rounding_of_the_point_is_no_coefficient(wave, root):
+    for term in (x, x**2):
+        found = center_manifold([wave * term - x**3, wave], [x, z], 3, at=[0, root])
+        assert (found.stability, list(found.coefficients(x))) == ("stable", [(3,)])
+    assert center_manifold([y, wave * y**3 - x, wave], [x, y, z], 3, [0, 0, root]).lyapunov_coefficient == 0
+
+
+def test_a_pair_of_unknown_kind_does_not_settle_the_stable_modes():
+    field = [y, a * x + z**2, -z]
+    with pytest.raises(AssumptionError, match="Cannot decide whether a < 0"):
+        invariant_manifold(field, [x, y, z], "stable", 1)
+    assert len(invariant_manifold(field, [x, y, z], "stable", 1, assume=[a > 0]).over) == 2
+
+
+def test_a_jordan_chain_with_few_correct_digits():
+    matrix, zero = np.array([[1, -1], [1, -0.9999]]), Eigenvalue(0.0, 0j, 2, False)
+    (chain,) = chains(matrix, zero, FLOATS, np.full((2, 2), 1e-4), 1e-13)
+    assert matrix @ chain == pytest.approx(chain @ np.eye(2, k=1), abs=1e-3)
+
+
+def test_a_linear_jordan_chain_is_unstable():
+    assert center_manifold([y, 0], [x, y]).stability == "unstable"
+    assert center_manifold([y - x, -y], [x, y], discrete=True).stability == "unstable"
+
+
+@pytest.mark.parametrize("height", [0, 1e-17])
+def test_projection_where_a_variable_is_only_rounding(height):
+    plane, rounding = [x * y - 2 * x**3, x**2 - y], sp.sin(x + y) ** 2 + sp.cos(x + y) ** 2 - 1
+    found = center_manifold([*plane, rounding - 2 * z], [x, y, z]).project([0.05, 0.01, height])
+    assert found == pytest.approx([*center_manifold(plane, [x, y]).project([0.05, 0.01]), 0], abs=1e-7)
+
+
+def test_the_full_field_is_in_the_users_time():
+    found = center_manifold([y, (x**2 - y) / mu], [x, y], 2, parameters=[mu])
+    assert found.full_field([1, 3, 0.5]).tolist() == [3, -4, 0]
 
 
 def test_an_equilibrium_in_nested_radicals():
