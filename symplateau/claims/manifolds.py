@@ -20,6 +20,7 @@ TOP = ORDERS[-1] + 2  # the two terms past an order say where its series is accu
 GROWTH = 1.5  # from one step to the next
 MAX_SLOPE_CHANGE = 0.2  # slopes that differ by more between steps are not yet those of the leading term
 RESOLVED = 1e-11  # a distance, in natural units, that the integrator and θ* are well within
+_MAX_EVALUATIONS = 10_000  # of the gradient, in a flow that usually takes some hundreds
 
 
 class _Ray:
@@ -82,9 +83,12 @@ class _Ray:
 
     def follow(self, state: Array, times: Array) -> Array:
         """The true flow from ξ, as ξ at these multiples of the slowest relaxation time."""
+        # A tolerance below the rounding of a slow direction would only shorten the steps.
+        start, rtol = self.plateau.to_theta(state), self.resolved / 10
         run = flow(
-            self.plateau.problem, [self.plateau.to_theta(state)], times / self.gap, rtol=1e-12, progress=False
-        )
+            self.plateau.problem, start, times / self.gap, rtol=rtol, max_evaluations=_MAX_EVALUATIONS,
+            progress=False,
+        )  # fmt: skip
         return self.plateau.to_xi(run.theta[0])
 
 
