@@ -1,5 +1,6 @@
 """The public call: find the point, and hand its normal form to the rule for its critical eigenvalues."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from symplateau.bifurcations.result import Bifurcation
 from symplateau.errors import AssumptionError, InputError
 from symplateau.manifold.arguments import read_system
 from symplateau.manifold.resonance import written
-from symplateau.manifold.solution import serialized
+from symplateau.manifold.solution import rests_on_rounding, serialized
 from symplateau.manifold.system import System, require_real
 from symplateau.validation import choice
 
@@ -86,7 +87,17 @@ def bifurcation(
         raise AssumptionError(
             f"The point is critical only if {local.split.caveat}. Remove it from the field."
         )
-    return Bifurcation(local, _named(local, kind), floats and constants)
+    found = _named(local, kind)
+    if floats and constants and not system.with_exact_numbers()[1]:
+        with contextlib.suppress(AssumptionError):  # these very floats, and no others, are critical
+            other = Local(system.nudged())
+            _named(other, None)
+            if rests_on_rounding(local.tests.read, other.tests.read):
+                raise InputError(
+                    "The field mixes rounded floats with free symbols, and a coefficient is only their "
+                    "rounding. Write the floats as exact numbers, or give the symbols values."
+                )
+    return Bifurcation(local, found, floats and constants)
 
 
 def _check(system: System, kind: str | None) -> None:

@@ -83,10 +83,12 @@ class SignTests:
 
     def __init__(self, conditions: Conditions) -> None:
         self.conditions, self.assumed = conditions, list[Any]()
+        self.read: list[sp.Expr] = []  # the exact coefficients whose signs were asked for
 
     def possible(self, number: Measured) -> Signs:
         if not number.error:
-            return self.conditions.signs(number.re.expression())
+            self.read.append(number.re.expression())
+            return self.conditions.signs(self.read[-1])
         size = abs(float(number.real))
         if size < CERTAIN * number.error:
             return ZERO if size <= ROUNDING * number.error else UNKNOWN

@@ -46,6 +46,7 @@ class Reader:
         self.linear, self.domain = reduction.engine.linear, reduction.engine.linear.domain
         self.conditions = getattr(self.split, "conditions", self.system.conditions)
         self._forms: dict[int, Solution] = {}
+        self.read: list[sp.Expr] = []  # the exact coefficients whose signs were asked for
 
     @functools.cached_property
     def is_at_rest(self) -> bool:
@@ -82,7 +83,8 @@ class Reader:
             if self.domain.length(value) > MAX_LENGTH:
                 sign = value.field.evident_sign(value)
                 return frozenset({sign}) if sign else UNKNOWN
-            return self.conditions.signs(self.to_sympy(value))
+            self.read.append(self.to_sympy(value))
+            return self.conditions.signs(self.read[-1])
         if abs(value) <= error:
             return UNKNOWN if unresolved else ZERO
         return UNKNOWN if abs(value) < CERTAIN * error else POSITIVE if value > 0 else NEGATIVE

@@ -163,7 +163,7 @@ def reduction_of(
                 f"`assume` holds a second symbol named {symbol.name!r}. Use the field's own Symbol."
             )
     _refuse_time(system, constants - system.declared)
-    as_floats = bool(floats and constants)
+    as_floats, given, sure = bool(floats and constants), system, True
     if not constants and (floats or digits or tolerance):
         domain, default = _precision(floats, digits)
         accuracy = default if tolerance is None else float(tolerance)
@@ -173,10 +173,7 @@ def reduction_of(
             f"`digits` and `tolerance` need numbers, but {min(constants, key=str)} has no value."
         )
     else:
-        sure = True
-        if (
-            as_floats
-        ):  # beside free symbols, floats are computed with as the exact numbers that they stand for
+        if as_floats:  # beside free symbols, floats count as the exact numbers that they stand for
             system, sure = system.with_exact_numbers()
             tape = Tape(system.outputs, system.symbols, system.point, system.conditions)
         engine, split = exact_engine(system, tape, modes, order, not sure)
@@ -187,8 +184,9 @@ def reduction_of(
     style = functools.partial(_chart, system) if system.chart else plain_graph
     # The default tolerance is a safe bound. What cancels in fact leaves far less, unless the point has play.
     rounding = 1.0 if tolerance or getattr(engine.field, "play", None) is not None else CANCELLED / ROUNDINGS
+    nudged = None if sure else lambda: reduction_of(given.nudged(), modes, order, None, None)
     return Reduction(
-        system, engine, split, order, _true_field(system), style, as_floats, restricted, rounding
+        system, engine, split, order, _true_field(system), style, as_floats, restricted, rounding, nudged
     )
 
 

@@ -189,8 +189,13 @@ class InvariantManifold(Display, NumericalMethods):
     @serialized
     def stability_cases(self) -> tuple[Case, ...]:
         """The stability under each condition on the symbolic constants. With numbers there is one case."""
-        names = self._reduction.system.shown
-        return tuple(Case(case.stability, case.reason, names(case.condition)) for case in self._judge.cases)
+        return tuple(Case(c.stability, c.reason, self._shown(c.condition)) for c in self._judge.cases)
+
+    def _shown(self, condition: Any) -> Any:
+        """In the user's names, and with floats where the field has rounded ones."""
+        relations = condition.atoms(sp.Rel) if self._reduction.nudged else ()
+        rounded = {r: r.func(*sp.nfloat(r.args), evaluate=False) for r in relations}
+        return self._reduction.system.shown(condition.xreplace(rounded))
 
     @property
     def stability(self) -> Stability:
@@ -206,7 +211,7 @@ class InvariantManifold(Display, NumericalMethods):
     @serialized
     def assumptions(self) -> tuple[Any, ...]:
         """The conditions on symbolic constants under which the spectrum splits as it was taken to."""
-        return tuple(map(self._reduction.system.shown, self._reduction.split.assumptions))
+        return tuple(map(self._shown, self._reduction.split.assumptions))
 
     @functools.cached_property
     @serialized

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import sympy as sp
 
 from symplateau.manifold.engine import Engine, Graph
 from symplateau.manifold.system import System
 from symplateau.series.domains import PRECISION_LOCK
 from symplateau.series.series import Series
+from symplateau.series.signs import at_generic_point
 from symplateau.validation import Array
 
 CERTAIN = 100  # a float has a sign if it is this many times its error
@@ -46,6 +48,7 @@ class Reduction:
     as_floats: bool = False  # whether exact numbers stand for floats
     restricted: Callable[[dict[Any, Any]], Reduction] | None = None  # with values for some constants
     rounding: float = 1.0  # the share of its error up to which a coefficient is taken for a zero
+    nudged: Callable[[], Reduction] | None = None  # from `System.nudged`, if rounded floats count as exact
     _engines: dict[int, Engine] = field(default_factory=dict)
 
     def disturbed(self, seed: int) -> Engine:
@@ -74,6 +77,15 @@ class Reduction:
         inverse = abs(domain.solve(linear.fast - identity * complex(shift), identity))
         change = abs(self.disturbed(0).linear.fast - linear.fast) / self.engine.field.tolerance
         return abs(np.linalg.eigvals((inverse @ change).astype(float))).max()
+
+
+def rests_on_rounding(values: list[sp.Expr], nudged: list[sp.Expr]) -> bool:
+    """Whether an exact coefficient whose sign was read is mostly the rounding of the floats in the field."""
+    for pair in zip(values, nudged, strict=False):
+        value, other = at_generic_point(sp.Tuple(*pair)).args
+        if value != other and (value == 0 or abs((other / value).evalf(15) - 1) > 1 / CERTAIN):
+            return value != 0  # past a true zero, the two read different coefficients
+    return False
 
 
 def plain_graph(engine: Engine) -> Graph:

@@ -1,5 +1,6 @@
 """The equilibrium's stability, by cases where it depends on the symbols."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,6 +10,7 @@ import sympy as sp
 from symplateau.errors import AssumptionError, InputError, SymplateauError
 from symplateau.manifold.reader import MAX_LENGTH, Coefficient, Reader, Resonance
 from symplateau.manifold.several import judge_several
+from symplateau.manifold.solution import rests_on_rounding
 from symplateau.manifold.terms import shown
 from symplateau.manifold.verdict import Case, Stability
 from symplateau.series.conditions import Conditions
@@ -22,6 +24,16 @@ class Judge(Reader):
 
     @functools.cached_property
     def cases(self) -> list[Case]:
+        cases = self._as_written()
+        if self.reduction.nudged:
+            with contextlib.suppress(AssumptionError):  # these very floats, and no others, are critical
+                other = Judge(self.reduction.nudged())
+                other._as_written()
+                if rests_on_rounding(self.read, other.read):
+                    return [Case(UNDETERMINED, "a coefficient is only rounding, so write the floats exactly")]
+        return cases
+
+    def _as_written(self) -> list[Case]:
         # The boundaries between cases are those that the generic series has assumed away.
         boundaries = [sp.Ne(*r.args, evaluate=False) for r in self.split.assumptions if r.is_Relational]
         generic = Conditions([*self.system.conditions.relations, *(r for r in boundaries if not is_long(r))])

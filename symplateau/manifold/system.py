@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -51,6 +52,15 @@ class System:
         meant = {x: exact_value(x) for e in (*self.outputs, *self.point) for x in e.atoms(sp.Float)}
         exact = self.replaced({x: value for x, (value, _) in meant.items()}) if meant else self
         return exact, all(sure for _, sure in meant.values())
+
+    def nudged(self) -> System:
+        """As `with_exact_numbers`, but with each uncertain float moved by some hundred roundings."""
+        floats, generator = sorted(sp.Tuple(*self.outputs, *self.point).atoms(sp.Float)), random.Random(0)
+        values = {}
+        for x in floats:
+            value, sure = exact_value(x)
+            values[x] = value if sure else value * (1 + sp.Rational(generator.randint(200, 900), 2**x._prec))
+        return self.replaced(values)
 
     def shown(self, constant: Any) -> Any:
         """A constant in the user's names."""

@@ -59,13 +59,15 @@ def _is_identity(expression: sp.Expr) -> bool:
 def guarded(rewrite: Callable[[sp.Expr], sp.Expr], expression: sp.Expr) -> sp.Expr:
     """`factor`, `cancel` or `simplify`, with high powers hidden.
 
-    They take exp(p/q) for a polynomial of degree p.
+    They take exp(p/q) for a polynomial of degree p, and write p log(x) as log(x^p).
     """
     masks = {}
     for power in expression.atoms(sp.Pow, sp.exp):
         multiples = (term.as_coeff_Mul(rational=True)[0] for term in sp.Add.make_args(power.exp.expand()))
         if any(abs(multiple.p) > MAX_DEGREE for multiple in multiples):
             masks[power] = sp.Dummy()
+    if any(abs(number.p) > MAX_DEGREE for number in expression.atoms(sp.Rational)):
+        masks |= {logarithm: sp.Dummy() for logarithm in expression.atoms(sp.log)}
     return rewrite(expression.xreplace(masks)).xreplace({mask: power for power, mask in masks.items()})
 
 

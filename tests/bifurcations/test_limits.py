@@ -165,6 +165,13 @@ def test_the_rounding_of_the_point_is_no_coefficient():
     assert (found.kind, found.criticality) == ("pitchfork", "supercritical")
 
 
+def test_rounded_floats_beside_symbols_decide_nothing_by_their_rounding():
+    rate = mu * x + 2**0.5 * x * y - 2 * x**3 - a**2 * x**5
+    with pytest.raises(InputError, match="only their rounding"):
+        bifurcation([rate, 2**0.5 * x**2 - y], [x, y], [mu], [0, 0])
+    assert bifurcation([rate, x**2 - y], [x, y], [mu], [0, 0]).criticality == "supercritical"
+
+
 def test_a_branch_needs_numbers():
     found = bifurcation([mu - a * x**2], [x], [mu], [0, 0], assume=[a > 0])
     for value, message in ((0.1, "a has no value"), ([1, 2], "`value` must be"), ({nu: 1}, "not among")):

@@ -313,6 +313,24 @@ def test_the_rounding_of_the_point_is_no_coefficient(wave, root):
     assert center_manifold([y, wave * y**3 - x, wave], [x, y, z], 3, [0, 0, root]).lyapunov_coefficient == 0
 
 
+def test_rounded_floats_beside_symbols_decide_nothing_by_their_rounding():
+    root = 2**0.5
+    for field, at in [
+        ([root * x * y - 2 * x**3 - a**2 * x**5, root * x**2 - y], [0, 0]),
+        ([(y**2 - 2) * x**2 - a**2 * x**3, root - y], [0, root]),
+        ([y + a * (root * x**3 - 6 / root * x * y**2), -x], [0, 0]),
+    ]:
+        assert "only rounding" in center_manifold(field, [x, y], at=at).stability_reason
+    assert center_manifold([root * x * y - (2 + a**2) * x**3, x**2 - y], [x, y]).stability == "stable"
+
+
+def test_conditions_with_rounded_floats():
+    found = center_manifold([(a + 2**0.5) * x**3], [x], 3)
+    assert "stable if a < -1.414213562373" in found.stability_reason
+    field = [x**3 * (sp.log(a * 2**0.5) * 3**0.5 + sp.sqrt(a - 1))]
+    assert center_manifold(field, [x], 3, assume=[a > 2]).stability != "stable"
+
+
 def test_a_pair_of_unknown_kind_does_not_settle_the_stable_modes():
     field = [y, a * x + z**2, -z]
     with pytest.raises(AssumptionError, match="Cannot decide whether a < 0"):
