@@ -139,6 +139,10 @@ class Training(ABC):
     def initial(self, seed: int = 0) -> Array:
         """A fresh random θ, as at the start of training."""
 
+    def as_trained(self) -> "Training":
+        """The same with each batch's own statistics in batch normalization."""
+        return self
+
     def broadcast(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
         """The shapes of a batch's outputs and targets, if the loss compares every one with every other."""
         return None

@@ -166,3 +166,66 @@ def test_a_dead_layer_early_in_a_deep_network_with_a_penalty():
     nn.init.constant_(model[0].bias, -5)
     report = spl.diagnose(*spl.from_torch(model, X, X.sin(), MSE, weight_decay=1e-4))
     assert [cause.kind for cause in report.causes] == ["dead"] and report.status in ("blocked", "stalled")
+
+
+def correlated(seed=0, samples=256):
+    """Sixteen inputs that mix three sources, and the sources."""
+    torch.manual_seed(seed)
+    sources = torch.randn(samples, 3)
+    return sources @ torch.randn(3, 16) / 1.7 + 0.05 * torch.randn(samples, 16), sources
+
+
+def test_linear_on_correlated_inputs():
+    inputs, z = correlated()
+    classes = (z[:, 0] * z[:, 1] > 0).long() + (z[:, 2] > 0.8).long()
+    assert_cause(
+        diagnose(mlp(16, 8, 3, activation=nn.Identity), inputs, classes, ENTROPY, steps=50), "linear"
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_grows_with_the_inputs_is_no_nonlinearity(seed):
+    inputs, z = correlated(seed)
+    targets = z[:, :1] + torch.randn(len(z), 1) * z[:, 1:2] ** 2
+    assert_healthy(diagnose(mlp(16, 1), inputs, targets, steps=100))
+
+
+def test_a_rate_that_a_schedule_has_lowered_is_no_cause_once_only_noise_is_left():
+    inputs, z = correlated()
+    inputs, targets = inputs + torch.randn(inputs.shape), z[:, :1] + 1.5 * torch.randn(len(z), 1)
+    model = mlp(16, 48, 1, activation=nn.ReLU)
+    assert_cause(diagnose(model, inputs, z[:, :1], rate=1e-8, steps=1), "rate")
+    diagnose(model, inputs, targets, rate=3e-3, steps=30, told=False)
+    assert_healthy(diagnose(model, inputs, targets, rate=3e-6, steps=1))
+
+
+def test_a_rate_is_rerun_with_the_statistics_of_each_batch():
+    inputs, z = correlated()
+    blocks = [part for n in (16, 24, 24, 24) for part in (nn.Linear(n, 24), nn.BatchNorm1d(24), nn.ReLU())]
+    model = nn.Sequential(*blocks, nn.Linear(24, 2))
+    report = diagnose(model, inputs, (z[:, 0] * z[:, 1] > 0).long(), ENTROPY, rate=3.0, steps=30)
+    assert assert_cause(report, "rate")["lower_loss"] < report.constant_loss / 2
+
+
+class Recurrent(nn.Module):
+    def __init__(self, unit):
+        super().__init__()
+        self.unit, self.cell, self.head = unit, nn.LSTM(8, 6, batch_first=True), nn.Linear(6, 1)
+
+    def forward(self, x):
+        return self.head(self.cell(x.view(-1, 2, 8) / self.unit)[0][:, -1])
+
+
+def test_scale_where_no_activation_is_in_sight():
+    inputs, z = correlated()
+    inputs, targets = 300 * inputs, z[:, :1] ** 2
+    assert_cause(diagnose(Recurrent(unit=1), inputs, targets, steps=20), "scale")
+    assert_healthy(diagnose(Recurrent(unit=300), inputs, targets, steps=1))
+
+
+def test_a_shuffled_loader_leaves_the_random_state_alone():
+    model = mlp(1, 4, 1)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, X.sin()), 32, shuffle=True)
+    state = torch.get_rng_state()
+    spl.diagnose(*spl.from_torch(model, loader, loss=MSE))
+    assert torch.equal(torch.get_rng_state(), state)

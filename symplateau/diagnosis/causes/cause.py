@@ -3,6 +3,10 @@
 import enum
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from symplateau.validation import Array
+
 POOR = 0.5  # a fit is poor if it is nearer to a constant's loss than to the floor
 
 
@@ -46,3 +50,9 @@ def confirmed(kind: CauseKind, evidence: str, remedy: str, blocks: bool = True, 
     for name, number in numbers.items():  # not str.format, as the text may hold the names of a user's layers
         evidence = evidence.replace(f"{{{name}}}", f"{number:.3g}").replace(f"{{{name}%}}", f"{number:.0%}")
     return Cause(kind, evidence, remedy, numbers, blocks)
+
+
+def standardized(table: Array) -> Array:
+    """Each column with a mean of 0 and, unless it is constant, a deviation of 1."""
+    spreads = table.std(axis=0)
+    return (table - table.mean(axis=0)) / np.where(spreads > 0, spreads, 1)

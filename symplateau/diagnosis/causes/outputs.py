@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import fdtrc, logsumexp
 
 from symplateau.diagnosis.case import Case
-from symplateau.diagnosis.causes.cause import POOR, Cause, CauseKind, confirmed
+from symplateau.diagnosis.causes.cause import POOR, Cause, CauseKind, confirmed, standardized
 from symplateau.diagnosis.descents import descend_further
 from symplateau.diagnosis.levels import LARGE, SMALL, least, targets_like
 from symplateau.model.training import Training
@@ -93,7 +93,7 @@ def linear(case: Case, training: Training) -> Cause | None:
         return None
     start = "The model is an affine function of its inputs, as it has no hidden activation."
     remedy = "Put an activation, such as ReLU or tanh, between its layers."
-    share = _nonlinear_share(affine, residual, case.rng)
+    share = _nonlinear_share(inputs, affine, residual, case.rng)
     if share > 2 * LARGE:
         evidence = f"{start} Nonlinear features of the inputs fit {{share%}} of what it leaves."
         return confirmed(CauseKind.LINEAR, evidence, remedy, share=share)
@@ -104,19 +104,23 @@ def linear(case: Case, training: Training) -> Cause | None:
     return None
 
 
-def _nonlinear_share(affine: Array, residual: Array, rng: np.random.Generator) -> float:
+def _nonlinear_share(inputs: Array, affine: Array, residual: Array, rng: np.random.Generator) -> float:
     """The share of the residual that random features fit beyond chance; 0 unless an F test confirms it."""
     (samples, rank), count = affine.shape, _feature_count(affine)
     if count < 1:
         return 0.0
-    sums = affine @ rng.standard_normal((rank, count)) * np.sqrt(samples / rank)
+    # Not whitened: that would drown a few strong directions of the inputs in their many faint ones.
+    sums = standardized(standardized(inputs) @ rng.standard_normal((inputs.shape[1], count)))
     features = np.cos(sums * rng.uniform(0.5, 3, count) + rng.uniform(0, 2 * np.pi, count))
     features = _basis(features - affine @ (affine.T @ features))
     fitted, count = np.sum((features.T @ residual) ** 2) / np.sum(residual**2), features.shape[1]
-    freedom = samples - rank - count
-    if not (count and fdtrc(count, freedom, fitted / count / (max(1 - fitted, 0) / freedom)) < _SIGNIFICANCE):
+    # What they would fit of the same residuals with random signs: more if outlying inputs have large ones.
+    chance = np.sum(features**2, axis=1) @ np.sum(residual**2, axis=1) / np.sum(residual**2)
+    chance *= samples / (samples - rank)
+    ratio = fitted / chance * (1 - chance) / max(1 - fitted, 0)
+    if not fdtrc(count, samples - rank - count, ratio) < _SIGNIFICANCE:
         return 0.0
-    return float(1 - (1 - fitted) * (samples - rank) / freedom)
+    return float((fitted - chance) / (1 - chance))
 
 
 def _feature_count(affine: Array) -> int:

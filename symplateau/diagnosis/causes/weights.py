@@ -1,15 +1,16 @@
 """Causes in the sizes of the data, of the steps and of the weights."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 
 from symplateau.diagnosis.case import Case, data_loss
-from symplateau.diagnosis.causes.cause import POOR, Cause, CauseKind, confirmed
+from symplateau.diagnosis.causes.cause import POOR, Cause, CauseKind, confirmed, standardized
 from symplateau.diagnosis.descents import descend_further
 from symplateau.diagnosis.levels import LARGE, SMALL
 from symplateau.diagnosis.route import TRIAL_STEPS, user_steps
-from symplateau.model.training import Training
+from symplateau.model.training import Training, training_of
 from symplateau.validation import Array
 
 # Sums or targets this many times too large, or too small, are out of scale. Data within that, such as the
@@ -29,36 +30,41 @@ def _inputs_out_of_scale(case: Case, training: Training) -> Cause | None:
     inputs, levels = training.inputs, case.levels
     if inputs is None or not training.nonlinearities:
         return None
-    spreads = inputs.std(axis=0)
-    if np.abs(inputs).max() < OUT_OF_SCALE and spreads.max() > 1 / OUT_OF_SCALE:
+    if np.abs(inputs).max() < OUT_OF_SCALE and inputs.std(axis=0).max() > 1 / OUT_OF_SCALE:
         return None
+    case, training, start = _restart(case, training)
+    standard = training.with_inputs(standardized(inputs))
+
+    def rerun(data: Training) -> float:
+        whole, holdout = case.metered(data.objective), case.split(data)
+        return data_loss(
+            holdout.unseen if holdout else whole, descend_further(case, whole, holdout, start).theta
+        )
+
+    evidence, numbers = "The inputs run from {low} to {high}.", {"low": inputs.min(), "high": inputs.max()}
     # A model may scale its inputs itself, so look at what reaches the first activation.
-    standard = training.with_inputs((inputs - inputs.mean(axis=0)) / np.where(spreads > 0, spreads, 1))
-    start = _fresh(case, training)
     case.charge(2)
     raw, scaled = (layers[0] if (layers := t.activity(start)) else None for t in (training, standard))
-    if raw is None or scaled is None:
-        return None
-    larger, smaller = (
-        np.median(raw.size) / np.median(scaled.size),
-        np.mean(scaled.spread) / np.mean(raw.spread),
-    )
-    if not (larger > OUT_OF_SCALE or (smaller > OUT_OF_SCALE and larger < 1)):
-        return None
-    effect = "get sums {factor} times too large" if larger > 1 else "vary {factor} times too little"
-    evidence = (
-        f"The inputs run from {{low}} to {{high}}, so at a fresh start the units of {raw.name} {effect}."
-    )
-    numbers = {"low": inputs.min(), "high": inputs.max(), "factor": larger if larger > 1 else smaller}
-    if levels.unexplained > 1 - LARGE:
+    if raw is not None and scaled is not None:
+        larger = np.median(raw.size) / np.median(scaled.size)
+        if (factor := larger if larger > 1 else np.mean(scaled.spread) / np.mean(raw.spread)) > OUT_OF_SCALE:
+            effect = "get sums {factor} times too large" if larger > 1 else "vary {factor} times too little"
+            evidence += f" At a fresh start the units of {raw.name} {effect}."
+            numbers["factor"] = factor
+        elif raw.function == training.nonlinearities[0]:
+            return None
+    if "factor" in numbers and levels.unexplained > 1 - LARGE:
         evidence += " The loss is hardly better than a constant's." * (levels.loss < np.inf)
     else:
-        whole, holdout = case.metered(standard.objective), case.split(standard)
-        end = descend_further(case, whole, holdout, start).theta
-        numbers["rerun"] = data_loss(holdout.unseen if holdout else whole, end)
-        if levels.share(numbers["rerun"]) > levels.unexplained - LARGE:
+        numbers["rerun"] = rerun(standard)
+        evidence += " On standardized inputs a short descent from a fresh start reaches a loss of {rerun}."
+        if not levels.share(numbers["rerun"]) < levels.unexplained - LARGE:
             return None
-        evidence += " On standardized inputs a short descent from there reaches a loss of {rerun}."
+        if "factor" not in numbers:  # the gates of an LSTM and attention saturate out of sight
+            numbers["control"] = rerun(training)
+            evidence += " On yours it reaches {control}."
+            if not levels.share(numbers["rerun"]) < levels.share(numbers["control"]) - LARGE:
+                return None
     remedy = "Standardize the inputs, to mean 0 and deviation 1, and train from a fresh start."
     return confirmed(CauseKind.SCALE, evidence, remedy, True, **numbers)
 
@@ -69,7 +75,8 @@ def _targets_out_of_scale(case: Case, training: Training) -> Cause | None:
     if targets is None or not is_regression or levels.unexplained < 1 - LARGE:
         return None
     size = float(np.sqrt(np.mean(np.square(targets, dtype=float))))
-    if size < OUT_OF_SCALE or (outputs := training.outputs(_fresh(case, training))) is None:
+    _, training, start = _restart(case, training)
+    if size < OUT_OF_SCALE or (outputs := training.outputs(start)) is None:
         return None
     if size < OUT_OF_SCALE * (reach := np.sqrt(np.mean(outputs.values**2))):
         return None
@@ -91,10 +98,11 @@ def rate(case: Case, training: Training) -> Cause | None:
 
 def rate_too_high(case: Case, training: Training) -> Cause | None:
     """Rerun the user's optimizer from a fresh start, at its own rate and at lower ones."""
-    optimizer, levels, whole = training.optimizer, case.levels, case.whole
+    optimizer, levels = training.optimizer, case.levels
     if optimizer is None or not optimizer.rate > 0:
         return None
-    start, steps = _fresh(case, training), min(TRIAL_STEPS, case.budget)
+    case, _, start = _restart(case, training)
+    whole, steps = case.whole, min(TRIAL_STEPS, case.budget)
     first, early = whole.trial_loss(start), min(_FIRST_STEPS, steps)
     losses = [whole.trial_loss(theta) for theta in user_steps(case, start, early)]
     if len(losses) == early and max(*losses, levels.loss) <= first:
@@ -116,17 +124,29 @@ def rate_too_high(case: Case, training: Training) -> Cause | None:
     return None
 
 
-def _rate_too_low(case: Case, training: Training, factor: float = 1_000) -> Cause | None:
+def _rate_too_low(case: Case, training: Training) -> Cause | None:
     optimizer, levels, steps = training.optimizer, case.levels, min(TRIAL_STEPS, case.budget)
     if optimizer is None or not optimizer.rate > 0 or levels.unexplained < POOR:
         return None
 
-    def gain(steps: int, factor: float) -> float:
-        return (levels.loss - _loss_after(case, case.theta, steps, factor)) / levels.excess
+    def unseen_gain(factor: float) -> float:
+        """A higher rate also lowers the loss of a finished run on noisy data, by memorizing them."""
+        if (holdout := case.holdout) is None:
+            return levels.loss - _loss_after(case, case.theta, steps, factor)
+        seen = dataclasses.replace(case, training=training_of(holdout.seen.objective))
+        end = _end_of_run(seen, case.theta, steps, factor)
+        return (
+            -np.inf if end is None else data_loss(holdout.unseen, case.theta) - data_loss(holdout.unseen, end)
+        )
 
-    # At such a pace, halving the loss would take 50,000 steps.
     early = min(_FIRST_STEPS, steps)
-    if not abs(own := gain(early, 1) / early) < SMALL / factor or (higher := gain(steps, factor)) < LARGE:
+    own = (levels.loss - _loss_after(case, case.theta, early)) / levels.excess / early
+    # A higher rate is tried only if a step at it should take off under 1%. For the first, that is a pace at
+    # which halving the loss would take 50,000 steps.
+    for factor in (1e3, 1e4, 1e5):
+        if abs(own) < SMALL / factor and (higher := unseen_gain(factor) / levels.excess) >= LARGE:
+            break
+    else:
         return None
     return confirmed(
         CauseKind.RATE,
@@ -145,11 +165,11 @@ def _blown_up(case: Case, training: Training) -> Cause | None:
     levels = case.levels
     if levels.unexplained < POOR or not training.nonlinearities:
         return None
-    start = _fresh(case, training)
+    _, as_trained, start = _restart(case, training)
     if np.linalg.norm(case.theta - start) < 2 * np.linalg.norm(start):  # as far as two fresh starts are apart
         return None
     case.charge()
-    pairs = zip(case.activity, training.activity(start), strict=True)
+    pairs = zip(case.activity, as_trained.activity(start), strict=True)
     growths = [np.median(now.size) / np.median(then.size) for now, then in pairs]
     if not (growth := max(growths, default=0)) > OUT_OF_SCALE:
         return None
@@ -214,9 +234,20 @@ def _final_is_off(case: Case, training: Training) -> Cause | None:
 
 def _loss_after(case: Case, theta: Array, steps: int, rate_factor: float = 1.0) -> float:
     """After some steps of the user's optimizer; inf if they overflow."""
-    ends = list(itertools.islice(user_steps(case, theta, steps, rate_factor), steps - 1, None))
-    return case.whole.trial_loss(ends[0]) if ends else np.inf
+    end = _end_of_run(case, theta, steps, rate_factor)
+    return np.inf if end is None else case.whole.trial_loss(end)
 
 
-def _fresh(case: Case, training: Training) -> Array:
-    return np.where(case.whole.frozen, case.theta, training.initial(int(case.rng.integers(2**31))))
+def _end_of_run(case: Case, theta: Array, steps: int, rate_factor: float) -> Array | None:
+    return next(itertools.islice(user_steps(case, theta, steps, rate_factor), steps - 1, None), None)
+
+
+def _restart(case: Case, training: Training) -> tuple[Case, Training, Array]:
+    """Fresh weights, and the case and the training for them: the old running statistics do not suit them."""
+    start = np.where(case.whole.frozen, case.theta, training.initial(int(case.rng.integers(2**31))))
+    training = training.as_trained()
+    return (
+        dataclasses.replace(case, whole=case.metered(training.objective), training=training),
+        training,
+        start,
+    )

@@ -88,8 +88,9 @@ def read(X: Any, y: Any, dtype: torch.dtype) -> list[Batch]:
         return [Batch(inputs, inputs if y is None else _converted(y, "y", dtype))]
     if y is not None:
         raise InputError("`X` is a DataLoader, which brings its own targets. Pass the loss as `loss=...`.")
-    owners = X, getattr(X, "sampler", None)
-    states = [(g, g.get_state()) for owner in owners if (g := getattr(owner, "generator", None)) is not None]
+    # Shuffling draws from the loader's own generator, or else from the global one.
+    generators = [getattr(owner, "generator", None) for owner in (X, getattr(X, "sampler", None))]
+    states = [(g, g.get_state()) for g in (*generators, torch.default_generator) if g is not None]
     batches, size = [], 0
     try:
         for item in X:

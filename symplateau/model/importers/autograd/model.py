@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from symplateau.errors import InputError, SymplateauError
 from symplateau.model.importers.autograd.batches import Batch, mapped
@@ -65,9 +66,15 @@ class Model:
                 if not buffer.isfinite().all() and place.endswith(("running_mean", "running_var")):
                     buffer.fill_(place.endswith("var"))
 
-    def run(self, tensors: Tensors | None, function: Callable[[], T], seed: int = 0) -> T:
+    def run(
+        self,
+        tensors: Tensors | None,
+        function: Callable[[], T],
+        seed: int = 0,
+        batch_statistics: bool = False,
+    ) -> T:
         """`function()`, while the module's parameters are `tensors`; with None, its own."""
-        with self.undisturbed(seed):
+        with self.undisturbed(seed, batch_statistics):
             state = {place: tensors[name] for place, name in self._places.items()} if tensors else {}
             state |= {place: buffer.clone() for place, buffer in self._buffers.items()}
             return torch.func.functional_call(_Holder(self.module), state, (function,), tie_weights=False)
@@ -100,7 +107,7 @@ class Model:
         return self.module(*inputs) if isinstance(inputs, tuple) else self.module(inputs)
 
     @contextlib.contextmanager
-    def undisturbed(self, seed: int = 0) -> Iterator[None]:
+    def undisturbed(self, seed: int = 0, batch_statistics: bool = False) -> Iterator[None]:
         """Evaluation mode and a fixed seed. Afterwards the attributes and the random state are restored."""
         device, parts = self.device, list(self.module.modules())
         devices = [] if device.type == "cpu" else [device]
@@ -123,7 +130,7 @@ class Model:
             attributes = [dict(vars(part)) for part in parts]
             try:
                 for part in parts:
-                    part.training = False
+                    part.training = batch_statistics and isinstance(part, _BatchNorm)
                 yield
             finally:
                 for part, saved in zip(parts, attributes, strict=True):

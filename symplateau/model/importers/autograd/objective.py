@@ -49,6 +49,7 @@ class TorchObjective(Differentiated):
     few: Batch  # enough samples to learn the model's structure
     batch_size: int  # the most samples in one batch
     sample_bytes: float  # of one sample's activations
+    batch_statistics = False  # whether batch normalization works as in training, given two samples
 
     def __init__(self, model: Model, criterion: Criterion, batches: list[Batch], theta: Array) -> None:
         self.model, self.layout, self.criterion, self.batches = model, model.layout, criterion, batches
@@ -121,7 +122,8 @@ class TorchObjective(Differentiated):
         """`function(batch, weight)` for each batch, while the module's parameters are `tensors`."""
         for seed, (batch, weight) in enumerate(zip(self.batches, self.weights.tolist(), strict=True)):
             if weight or every:  # the mean of a batch whose targets are all ignored is NaN
-                yield self.model.run(tensors, functools.partial(self._call, function, batch, weight), seed)
+                call = functools.partial(self._call, function, batch, weight)
+                yield self.model.run(tensors, call, seed, self.batch_statistics and batch.size > 1)
 
     def _call(self, function: Callable[[Batch, float], Any], batch: Batch, weight: float) -> Any:
         return function(self.model.on_device(batch), weight)

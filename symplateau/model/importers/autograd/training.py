@@ -53,6 +53,11 @@ class TorchTraining(Training):
             vars(other).pop(cached, None)
         return other
 
+    def as_trained(self) -> "TorchTraining":
+        other = self._with(self.objective.batches)
+        other.objective.batch_statistics = True
+        return other
+
     def subset(self, rows: Array) -> "TorchTraining":
         return self._with(
             data.rebatched(data.selected(self.objective.batches, rows), self.objective.batch_size)
