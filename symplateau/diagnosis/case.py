@@ -1,11 +1,13 @@
 """What is being diagnosed, and how much work may be spent on it."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from symplateau.diagnosis.levels import Levels, penalty_of
+from symplateau.errors import NonFiniteError
 from symplateau.model.protocols import Objective
 from symplateau.model.training import Activity, Outputs, Training, training_of
 from symplateau.optimize import Metered
@@ -73,6 +75,15 @@ class Case:
 
     def metered(self, objective: Objective, share: float = 1.0) -> Metered:
         return Metered(objective, self.whole.meter, share)
+
+    @functools.cached_property
+    def fresh_units(self) -> Array | float:
+        """The natural units at a fresh start. They are inf if there is none."""
+        if self.training is not None:
+            with contextlib.suppress(NonFiniteError):
+                start = np.where(self.whole.frozen, self.theta, self.training.initial())
+                return self.training.as_trained().objective.natural_units(start)
+        return np.inf
 
     @functools.cached_property
     def activity(self) -> list[Activity]:

@@ -33,6 +33,20 @@ class Polished:
     minimum: Minimum | None = None  # if it is a nondegenerate one
 
 
+class _Cautious(Metered):
+    """The same objective, with natural units no longer than those at a fresh start.
+
+    A descent would otherwise give faint units huge outgoing weights, on which the user's optimizer overflows.
+    """
+
+    def __init__(self, case: Case, view: Metered) -> None:
+        super().__init__(view.objective, view.meter, view.share)
+        self._longest = case.fresh_units
+
+    def natural_units(self, theta: Array) -> Array:
+        return np.minimum(super().natural_units(theta), self._longest)
+
+
 def polish(case: Case, view: Metered, start: Array, patient: bool) -> Polished:
     """Descend until the loss settles, or has fallen so far that `start` was not near a critical point.
 
@@ -46,7 +60,7 @@ def polish(case: Case, view: Metered, start: Array, patient: bool) -> Polished:
             marks.append((run.theta, run.loss))
         return run.loss < enough and (not patient or run.distance > LARGE)
 
-    run = descend(view, start, stop=has_left, budget=case.budget)
+    run = descend(_Cautious(case, view), start, stop=has_left, budget=case.budget)
     left = run.loss < enough and (not patient or run.distance > LARGE)
     late_gain = run.losses[run.steps // 2] - run.loss if run.reason == "budget" else 0.0
     settles = not left and late_gain <= SMALL / 2 * levels.excess  # at that pace, a whole budget gains little
@@ -89,7 +103,9 @@ def descend_further(
     `start`, if that point is not clearly better.
     """
     window, levels = max(_WINDOW, case.budget // 10), case.levels
-    excess, seen = view.trial_loss(start) - levels.floor, holdout.seen if holdout else view
+    seen = holdout.seen if holdout else view
+    # A floor of 0 is that of the seen samples too. Any other is known only for all of them.
+    excess = (view if levels.floor else seen).trial_loss(start) - levels.floor
     seen, expand = (ties.restrict(seen), ties.expand) if ties else (seen, np.asarray)
     scores: list[float] = []
     best, gain, next_check = start, 0.0, enough
@@ -120,7 +136,7 @@ def descend_further(
         )
 
     try:
-        run = descend(seen, start, stop=is_done, budget=case.budget)
+        run = descend(_Cautious(case, seen), start, stop=is_done, budget=case.budget)
     except (NonFiniteError, LimitError):
         return Reached(start, 0.0, False)
     gain = gain if gain >= enough else clear_gain()

@@ -78,7 +78,7 @@ def test_an_escape_that_the_optimizer_cannot_follow_is_withheld():
     x = np.linspace(-1, 1, 30)
     problem, theta = (
         spl.Problem(spl.Network([1, 1, 1], bias=False), spl.Data(x, 9 * np.tanh(x))),
-        [0.01, 0.01],
+        [0.5, 2.0],
     )
     sharpness = np.linalg.eigvalsh(problem.hessian(spl.diagnose(problem, theta).escape()))[-1]
     for rate, follows in ((1 / sharpness, True), (30 / sharpness, False)):
@@ -150,3 +150,16 @@ def test_frozen_weights_never_move(part, lam):
     assert report.move or found.verdict != "saddle"
     if report.move:
         np.testing.assert_array_equal(report.escape()[frozen], theta[frozen])
+
+
+@pytest.mark.parametrize(("activation", "hidden"), [("tanh", [8, 8]), ("gelu", [8])])
+def test_an_escape_from_tiny_weights_can_be_trained_on(activation, hidden):
+    rng = np.random.default_rng(0)
+    X, network = rng.standard_normal((200, 3)), spl.Network([3, *hidden, 1], activation)
+    problem = spl.Problem(network, spl.Data(X, 2 * np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2))
+    stall = 0.003 * rng.standard_normal(network.size)
+    theta = spl.diagnose(problem, stall).escape()
+    assert problem.loss(theta) > problem.loss(stall) / 200  # it stops after a hundredfold fall
+    for _ in range(200):
+        theta = theta - 0.03 * problem.gradient(theta)
+    assert problem.loss(theta) < problem.loss(stall) / 2

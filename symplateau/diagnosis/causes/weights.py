@@ -37,8 +37,9 @@ def _inputs_out_of_scale(case: Case, training: Training) -> Cause | None:
 
     def rerun(data: Training) -> float:
         whole, holdout = case.metered(data.objective), case.split(data)
+        on_data = dataclasses.replace(case, training=data)
         return data_loss(
-            holdout.unseen if holdout else whole, descend_further(case, whole, holdout, start).theta
+            holdout.unseen if holdout else whole, descend_further(on_data, whole, holdout, start).theta
         )
 
     evidence, numbers = "The inputs run from {low} to {high}.", {"low": inputs.min(), "high": inputs.max()}
