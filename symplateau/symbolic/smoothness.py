@@ -38,9 +38,19 @@ _MOST_WAVES = 4  # sines and cosines in one argument; each doubles the cases of 
 @functools.lru_cache(maxsize=256)
 def is_smooth(expression: sp.Expr, variable: sp.Symbol) -> bool:
     """True if the expression is shown to be analytic in `variable` wherever it is real and finite."""
-    if _has_no_kink(as_quotients(expression), variable):
-        return True
-    return _has_no_kink(as_quotients(textbook(stabilize(expression))), variable)
+
+    def is_shown(form: sp.Expr) -> bool:
+        return all(
+            _has_no_kink(_less_its_logarithm(term, variable), variable) for term in sp.Add.make_args(form)
+        )
+
+    return is_shown(as_quotients(expression)) or is_shown(as_quotients(textbook(stabilize(expression))))
+
+
+def _less_its_logarithm(term: sp.Expr, x: sp.Symbol) -> sp.Expr:
+    """f, for a constant times log f. At a zero of f a sum of such terms is infinite, or else analytic."""
+    factor = term.as_independent(x, as_Add=False)[1]
+    return factor.args[0] if isinstance(factor, sp.log) else term
 
 
 def as_quotients(expression: sp.Expr) -> sp.Expr:

@@ -177,6 +177,7 @@ def test_a_hidden_kink_gets_no_hessian(phi):
         *(sp.sqrt(1 + (y - t) ** 2), sp.log(1 + sp.exp(-y * t)), sp.Abs(t) * y**2, sp.asin(sp.sin(y) / 2)),
         *(sp.log(1 - 1 / (1 + sp.exp(-y))), sp.sqrt(sp.log(1 + sp.exp(y))), sp.atanh(sp.tanh(y) / 2)),
         *(sp.log(sp.cosh(y - t)), (1 + y**2) ** sp.Rational(-3, 4), sp.log(sp.exp(y) - 1)),
+        *(sp.log(1 + y * sp.tanh(y)), 2 * sp.log(1 + y / (1 + sp.exp(-y))) - y, sp.log(sp.besseli(0, y))),
     ],
     ids=str,
 )
