@@ -84,7 +84,7 @@ class _Ray:
     def follow(self, state: Array, times: Array) -> Array:
         """The true flow from ξ, as ξ at these multiples of the slowest relaxation time."""
         # A tolerance below the rounding of a slow direction would only shorten the steps.
-        start, rtol = self.plateau.to_theta(state), self.resolved / 10
+        start, rtol = self.plateau.to_theta(state), max(self.resolved / 1000, 1e-12)
         run = flow(
             self.plateau.problem, start, times / self.gap, rtol=rtol, max_evaluations=_MAX_EVALUATIONS,
             progress=False,

@@ -170,14 +170,16 @@ class Problem(Objective):
         Returns
         -------
         Estimate
-            Its error is 0 on samples, one standard error on Sobol points, and otherwise a bound. It is
-            inf if the points are too few to resolve the teacher.
+            Its error is 0 on samples, one standard error on Sobol points, and otherwise a bound.
+
+        Raises
+        ------
+        LimitError
+            If the points are too few to resolve the teacher.
         """
         theta = self._parameters(theta)
         if self.exact:
             return Estimate(self.loss(theta), self.rounding(theta).loss)
-        if self.data.error >= 1:  # every replicate may have missed a peak, so their spread says nothing
-            return Estimate(self.loss(theta), math.inf)
         return self.estimate(theta, lambda problem: problem.loss(theta))
 
     def evaluate(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from symplateau.errors import LimitError
 from symplateau.estimate import Estimate
 from symplateau.model import scales
 from symplateau.model.backprop import backpropagate
@@ -55,6 +56,11 @@ class SampledLoss(SampleSums):
         return len(self.data) * (self.network.size + _UNIT_WORK * sum(self.network.sizes[1:]))
 
     def estimate(self, theta: Array, statistic: Callable[[Data], Any]) -> Estimate:
+        if self.data.error >= 1:  # every replicate may have missed a peak, so their spread says nothing
+            raise LimitError(
+                "The Sobol points are too few to resolve the teacher, so nothing on them has an error bar. "
+                "Give Data.gaussian more `samples`."
+            )
         return self.samples(theta).estimate(statistic)
 
     def evaluate(self, theta: Any, order: int, domain: Domain, digits: int | None) -> Derivatives:

@@ -116,4 +116,7 @@ def test_a_peak_that_all_sobol_points_miss_leaves_no_error_bar():
     x = sp.symbols("x:4")
     data = spl.Data.gaussian(sp.tanh(x[0]) + 3000 * sp.exp(-1e10 * (x[1] - 0.3) ** 2), x)
     problem = spl.Problem(spl.Network([4, 1, 1, 1], bias=False), data)
-    assert problem.estimate_loss([1, 0, 0, 0, 1, 1]).error == np.inf  # the peak adds about 21
+    with pytest.raises(spl.LimitError, match="too few"):
+        problem.estimate_loss([1, 0, 0, 0, 1, 1])  # the peak adds about 21
+    with pytest.raises(spl.LimitError, match="too few"):
+        spl.find_plateau(problem, [1, 0, 0, 0, 1, 1])
