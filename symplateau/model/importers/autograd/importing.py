@@ -119,7 +119,9 @@ def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
         losses = np.array(
             list(trial.each_batch(trial.leaves(theta), lambda b, _: trial.batch_loss(b).item()))
         )
-        return [losses @ trial.weights[trial.weights != 0], losses.sum(), np.abs(losses).max()]
+        return np.array(
+            [losses @ trial.weights[trial.weights != 0], losses.sum(), np.abs(losses).max()]
+        ).tolist()
 
     objective.total = 0
     objective.batches, objective.batch_size = given, max(batch.size for batch in given)
