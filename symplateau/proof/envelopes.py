@@ -26,9 +26,9 @@ class Envelope(Arithmetic):
     low: Any
     high: Any
     size: Any
-    degree: Any = _ZERO
-    rate: Any = _ZERO
-    decay: Any = _INFINITY
+    degree: Any
+    rate: Any
+    decay: Any
 
     @staticmethod
     def of(value: Any) -> "Envelope":
@@ -38,7 +38,7 @@ class Envelope(Arithmetic):
 
     @staticmethod
     def coordinate() -> "Envelope":
-        return Envelope(-_INFINITY, _INFINITY, _ONE, _ONE)
+        return Envelope(-_INFINITY, _INFINITY, _ONE, _ONE, _ZERO, _INFINITY)
 
     def tail(self, radius: float, dimension: int) -> Any:
         """A bound on the integral of |f| over r ≥ radius ≥ 1, for a standard normal ξ."""

@@ -41,7 +41,7 @@ def test_fitzhugh_nagumo_from_a_rounded_point():
     period = Truth(field, [x, y], value, False).check(cycle, cycle.amplitude.max(), accuracy=0.01)
     omega = found.coefficients["omega"]
     assert found.frequency.subs(value) - omega == pytest.approx(2 * np.pi / period - omega, rel=0.01)
-    assert [found.amplitude[v].subs(value) for v in (x, y)] == pytest.approx(cycle.amplitude, rel=0.01)
+    assert [float(found.amplitude[v].subs(value)) for v in (x, y)] == pytest.approx(cycle.amplitude, rel=0.01)
 
 
 def test_the_points_of_codimension_two_in_the_oxidation_of_carbon_monoxide():

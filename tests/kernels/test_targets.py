@@ -135,6 +135,7 @@ def gradients(target, function, points):
 @pytest.mark.parametrize(("name", "dtype"), [("mish", np.float64), *((name, np.float32) for name in HARD)])
 @pytest.mark.parametrize("target", ["jax", "torch"])
 def test_autodiff_is_finite_and_right_at_zero_and_in_the_tails(target, name, dtype):
+    require(target)
     points = np.array([-1000, -100, -50, -3, -0.4, 0, 1e-6, 0.7, 1.2, 12, 100, 1000], dtype)
     results = in_float64(target, gradients, (target, hard_jet(name, target), points))
     values, slopes = (np.array([np.asarray(row) for row in part]) for part in results)

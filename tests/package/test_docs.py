@@ -21,8 +21,8 @@ def test_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MPLBACKEND", "agg")
     namespace, script = {}, tmp_path / "example.py"
     for code, shown in EXAMPLE.findall(page.read_text("utf-8")):
-        if "import torch" in code:
-            pytest.importorskip("torch")
+        for framework in re.findall(r"import (torch|jax)", code):
+            pytest.importorskip(framework)
         script.write_text(code, "utf-8")
         namespace = runpy.run_path(str(script), namespace)
         printed = capsys.readouterr().out

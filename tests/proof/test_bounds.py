@@ -108,7 +108,9 @@ def test_signs_of_a_matrix_with_a_known_inertia(seed):
 def test_the_tail_of_an_envelope_is_the_derived_one():
     tail = derive("proofs")["tail"]
     values = {symbol: {"s": 0.5 + 3 / 6, "R": 6}[symbol.name] for symbol in tail.free_symbols}
-    envelope = Envelope(arb.neg_inf(), arb.pos_inf(), size=arb(5), degree=arb(3), rate=arb(0.5))
+    envelope = Envelope(
+        arb.neg_inf(), arb.pos_inf(), size=arb(5), degree=arb(3), rate=arb(0.5), decay=arb.pos_inf()
+    )
     bound = float(envelope.tail(6, dimension=1))
     assert bound == pytest.approx(2 * 5 * 6**3 * np.exp(-3) * float(tail.subs(values)))
     true = 10 * mpmath.quad(lambda r: r**3 * mpmath.exp(r / 2) * mpmath.npdf(r), [6, mpmath.inf])
