@@ -13,7 +13,7 @@ from curvlinops import HessianLinearOperator
 from pyhessian import hessian
 from scipy.sparse.linalg import eigsh
 from sklearn.datasets import load_digits
-from timing import duration, header, measure, once, row
+from timing import duration, header, measure, row
 from torch import nn
 
 import symplateau as spl
@@ -117,9 +117,10 @@ def main():
     header("Five eigenvalues", "Tolerance", "Time", "Relative error")
     for name, method in methods.items():
         for tolerance in TOLERANCES:
-            seconds, values = once(lambda method=method, tolerance=tolerance: method(case, tolerance))
+            values = method(case, tolerance)
             if (error := np.abs(np.sort(values) / reference - 1).max()) <= ACCURACY:
                 break
+        seconds = measure(lambda method=method, tolerance=tolerance: method(case, tolerance), seconds=5)[1]
         row(name, f"{tolerance:.0e}", duration(seconds), f"{error:.0e}")
 
 

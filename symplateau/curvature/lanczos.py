@@ -18,6 +18,7 @@ MISS_PROBABILITY = 1e-6  # that a random start hides an eigenvalue beyond a marg
 ORTHOGONAL_STEPS = 300  # reorthogonalizing saves products, but its own cost grows with the square
 _STORED_BYTES = 2**28  # of basis vectors; later ones are computed again when needed
 _FEW_VECTORS, _MAX_BYTES = 64, 3 * 2**30  # a large model needs few steps, and may store more to save them
+_THREADED_ENTRIES = 2**22  # of a basis: from here on BLAS gains more than its threads cost the next product
 _MARGINS = EPS * 2 ** np.arange(0, 100, 0.25)
 
 
@@ -84,7 +85,7 @@ class Lanczos:
         image = self.operator @ current
         if index:
             image = image - self.couplings[index - 1] * previous
-        entry = float(current @ image)
+        entry = float(np.einsum("i,i", current, image))
         earlier = (self._basis[: index + 1],) if index < self._orthogonal else ()
         unprojected = image - entry * current
         image = _project_out(unprojected, earlier + self.locked)
@@ -214,8 +215,18 @@ def _project_out(x: Array, blocks: tuple[Array, ...]) -> Array:
     before = norm(x)
     for _ in range(3):
         for rows in blocks:
-            x = x - (rows @ x.astype(rows.dtype, copy=False)) @ rows
+            x = x - _part_in(rows, x.astype(rows.dtype, copy=False))
         if (after := norm(x)) >= before / 2:
             return x
         before = after
     return np.zeros_like(x)
+
+
+def _part_in(rows: Array, x: Array) -> Array:
+    """The projection of `x` on orthonormal rows.
+
+    BLAS leaves its threads spinning, which halves the speed of a product in PyTorch; einsum has none.
+    """
+    if rows.size > _THREADED_ENTRIES:
+        return (rows @ x) @ rows
+    return np.einsum("i,ij->j", np.einsum("ij,j->i", rows, x), rows)
