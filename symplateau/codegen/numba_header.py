@@ -48,8 +48,9 @@ def _(x, shape):
 def _on_arrays(loop, count, *arguments):
     arguments = [np.asarray(x, float) for x in arguments]
     shape = np.broadcast_shapes(*(x.shape for x in arguments))
-    results = [np.empty(shape) for _ in range(count)]
-    flat, size = [*(_flat(x, shape) for x in arguments), *(r.reshape(-1) for r in results)], results[0].size
+    size = math.prod(shape)
+    results = np.empty((count, size))  # as one block, its pages are reused from call to call
+    flat = [*(_flat(x, shape) for x in arguments), *results]
     threads = min(numba.config.NUMBA_NUM_THREADS, size // _POINTS_PER_THREAD)
     if threads < 2:
         loop(*flat)
@@ -60,7 +61,7 @@ def _on_arrays(loop, count, *arguments):
             loop(*(_at(x, parts[0]) for x in flat))
             for other in others:
                 other.result()
-    return tuple(result[()] for result in results)
+    return tuple(result.reshape(shape)[()] for result in results)
 
 
 def _over_batches(kernel, ranks, *arguments):
