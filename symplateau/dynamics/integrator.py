@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 from scipy.integrate import BDF, DOP853, LSODA, RK23, ODEintWarning, odeint
 
+from symplateau.dynamics.blas import serial_factorizations
 from symplateau.dynamics.events import Event
 from symplateau.dynamics.trajectory import Log, StalledError, Trajectory
 from symplateau.errors import NonFiniteError
@@ -87,7 +88,7 @@ def integrate(
         return _finite(rate, time, state)
 
     log, first_step = Log(start, times, events), None
-    with _method(len(start), smooth) as method, warnings.catch_warnings():
+    with _method(len(start), smooth) as method, serial_factorizations(len(start)), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda: ")  # a failure raises below
         warnings.filterwarnings("ignore", category=ODEintWarning)
         options: dict[str, Any] = {"rtol": rtol, "atol": atol}

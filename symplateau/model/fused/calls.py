@@ -17,7 +17,7 @@ from symplateau.simd.threads import run_all
 from symplateau.validation import Array
 
 _UNIT_WORK = 30  # an activation costs about as much as this many weights
-_SHARE_WORK = 1e6  # weights × samples of a forward pass that repay waking a thread for its gradient
+_SHARE_WORK = 4e6  # weights × samples of a forward pass that repay waking a thread for its gradient
 SHARE_SAMPLES = 500  # that repay one more copy of the gradient, past the second
 _LEAST_SAMPLES = 128  # in a share; this is at least the longest vector
 _MOST_SHARES = 16
