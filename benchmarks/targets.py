@@ -1,6 +1,6 @@
 """An activation's jet on a million points: each target of `generate_kernels`, beside jitted JAX.
 
-Run `python benchmarks/kernels.py [points]`. Everything is in float64, and the results are compared.
+Run `python benchmarks/targets.py [points]`. Everything is in float64, and the results are compared.
 """
 
 import sys
