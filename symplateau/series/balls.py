@@ -139,6 +139,7 @@ def to_matrix(array: Array) -> Any:
 
 
 def from_matrix(matrix: Any) -> Array:
+    """Any matrix of python-flint as an array of its entries."""
     return np.fromiter(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())
 
 

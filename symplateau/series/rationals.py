@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from symplateau.series.balls import from_matrix
 from symplateau.series.domains import Domain
 from symplateau.validation import Array
 
@@ -40,10 +41,10 @@ class Rationals(Domain):
     def matmul(self, left: Array, right: Array) -> Array:
         if left.shape[1] == 1:
             return left * right
-        return _from_flint(_to_flint(left) * _to_flint(right))
+        return from_matrix(_to_flint(left) * _to_flint(right))
 
     def solve(self, matrix: Array, right: Array) -> Array:
-        return _from_flint(_to_flint(matrix).solve(_to_flint(right)))
+        return from_matrix(_to_flint(matrix).solve(_to_flint(right)))
 
     def characteristic_factors(self, matrix: Array) -> list[Array]:
         """The monic irreducible factors of the characteristic polynomial, each as often as it occurs."""
@@ -62,7 +63,3 @@ def exact_matrix(matrix: Array) -> Any:
 
 def _to_flint(matrix: Array) -> Any:
     return flint.fmpq_mat(*matrix.shape, matrix.ravel().tolist())
-
-
-def _from_flint(matrix: Any) -> Array:
-    return np.fromiter(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())
