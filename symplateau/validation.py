@@ -19,8 +19,11 @@ MAX_DENSE = 5_000  # rows of a dense square matrix: 200 MB
 _MAX_ENTRIES = 10**9  # of a sparse matrix that is made dense: 8 GB
 
 
-def real_array(value: Any, name: str) -> Array:
-    """A finite, non-empty float64 array from any array-like; it may share memory with `value`."""
+def real_array(value: Any, name: str, finite: bool = True) -> Array:
+    """A finite, non-empty float64 array from any array-like; it may share memory with `value`.
+
+    With `finite=False` the caller looks for NaN and inf itself.
+    """
     if value is None or (
         type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value)
     ):
@@ -36,7 +39,7 @@ def real_array(value: Any, name: str) -> Array:
         raise InputError(f"`{name}` must be a rectangular array of real numbers: {error}") from None
     if array.size == 0:
         raise InputError(f"`{name}` is empty (shape {array.shape}).")
-    if np.count_nonzero(np.isfinite(array)) < array.size:
+    if finite and np.count_nonzero(np.isfinite(array)) < array.size:
         index = [int(i) for i in np.argwhere(~np.isfinite(array))[0]]
         where = f" at index {index}" if index else ""
         raise NonFiniteError(f"`{name}` must be finite, but holds NaN or inf{where}.")
@@ -91,15 +94,16 @@ def vector(value: Any, size: int, name: str) -> Array:
 
 def mask(value: Any, size: int, name: str) -> Array:
     """A read-only array of `size` truth values; None is all false."""
-    flags = np.zeros(size) if value is None else vector(value, size, name)
-    if not np.isin(flags, (0, 1)).all():
+    flags = np.zeros(size, bool) if value is None else (given := vector(value, size, name)) == 1
+    if value is not None and (flags != given).any():
         raise InputError(f"`{name}` must hold True or False for each of the {size} entries, not indices.")
-    return np.broadcast_to(flags == 1, size)
+    flags.flags.writeable = False
+    return flags
 
 
-def table(value: Any, name: str) -> Array:
+def table(value: Any, name: str, finite: bool = True) -> Array:
     """A `real_array` with one row for each sample; a flat one is a single column."""
-    array = real_array(value, name)
+    array = real_array(value, name, finite)
     if array.ndim not in (1, 2):
         raise InputError(f"`{name}` must have one row for each sample, not shape {array.shape}.")
     return array.reshape(len(array), -1)
@@ -107,6 +111,8 @@ def table(value: Any, name: str) -> Array:
 
 def real(value: Any, name: str) -> float:
     """One finite real number."""
+    if type(value) is float and math.isfinite(value):
+        return value
     array = real_array(value, name)
     if array.ndim:
         raise InputError(f"`{name}` must be one number, not an array of shape {array.shape}.")
@@ -123,6 +129,8 @@ def positive(value: Any, name: str) -> float:
 
 def integer(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
     """A whole number from `least` to `most`; a float such as 1e4 counts."""
+    if type(value) is int and least <= value <= most:
+        return value
     whole = isinstance(value, numbers.Real) and math.isfinite(value) and float(value).is_integer()
     if isinstance(value, bool) or not whole or not least <= value <= most:
         bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
@@ -132,9 +140,10 @@ def integer(value: Any, name: str, least: int = 1, most: float = math.inf) -> in
 
 def choice(value: Any, options: Collection[T], name: str) -> T:
     """The member of `options` that equals `value`."""
-    for option in options:
-        if np.asarray(value, dtype=object).ndim == 0 and value == option:
-            return option
+    if isinstance(value, str) or np.asarray(value, dtype=object).ndim == 0:
+        for option in options:
+            if value == option:
+                return option
     raise InputError(f"`{name}` must be one of {', '.join(map(repr, options))}; not {value!r}.")
 
 

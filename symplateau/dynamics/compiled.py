@@ -88,7 +88,7 @@ class CompiledStepper(Stepper):
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        options = {"penalized": self.penalized, "frozen": self.frozen, "single": self.samples == 1}
+        options = {"penalized": self.problem.penalized, "frozen": self.frozen, "single": self.samples == 1}
         return compile_job(f"symplateau.dynamics.layouts.{self._layout}", _SIGNATURE, self._plan, **options)
 
     @property
@@ -114,7 +114,9 @@ class CompiledStepper(Stepper):
 
     @cached_property
     def _penalty(self) -> Array:
-        return np.ascontiguousarray(self.problem.penalty) if self.penalized else self.rates  # then unread
+        return (
+            np.ascontiguousarray(self.problem.penalty) if self.problem.penalized else self.rates
+        )  # then unread
 
     def _call(self, theta: Array, samples: Any, weight: float, chunk: Chunk, records: Array) -> None:
         *tables, rows = samples

@@ -82,7 +82,7 @@ class Stepper:
         self, theta: Array, gradients: Iterable[Callable[[Array], Array]], chunk: Chunk, records: Array
     ) -> None:
         """Take a step with each function, which gives a new array with the data's gradient."""
-        penalty = self.problem.penalty if self.penalized else None
+        penalty = self.problem.penalty if self.problem.penalized else None
         for step, gradient in enumerate(gradients, start=chunk.first + 1):
             change = gradient(theta)
             if penalty is not None:
@@ -91,10 +91,6 @@ class Stepper:
             theta -= change
             if step % chunk.every == 0:
                 records[:, step // chunk.every] = theta
-
-    @cached_property
-    def penalized(self) -> bool:
-        return bool(self.problem.penalty.any())
 
     @cached_property
     def frozen(self) -> bool:

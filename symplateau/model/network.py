@@ -148,11 +148,14 @@ class Network:
         -------
         ndarray, (samples, outputs)
         """
-        theta, rows = validation.vector(theta, self.size, "theta"), validation.table(inputs, "inputs")
+        theta = validation.vector(theta, self.size, "theta")
+        rows = validation.table(inputs, "inputs", finite=False)  # compiled code checks them as it reads them
         if rows.shape[1] != self.sizes[0]:
             raise InputError(f"`inputs` has {rows.shape[1]} columns, but the network takes {self.sizes[0]}.")
-        outputs = calls.predict(self, theta, rows)
-        return self.forward(self.unpack(theta), rows.T)[1][-1].T if outputs is None else outputs
+        if (outputs := calls.predict(self, theta, rows)) is not None:
+            return outputs
+        validation.real_array(inputs, "inputs")
+        return self.forward(self.unpack(theta), rows.T)[1][-1].T
 
 
 def _with_ones(columns: Any) -> Any:

@@ -82,7 +82,7 @@ class Problem(Objective):
         self.penalty = np.broadcast_to(penalty.copy(), self.size)
         self.frozen = validation.mask(frozen, self.size, "frozen")
         self._frozen_indices = np.flatnonzero(self.frozen)
-        self._penalized = bool(self.penalty.any())
+        self.penalized = bool(penalty.any())
         self.exact = has_pairs(network, self.data, self.loss_function)
         sampled = SampledLoss(network, self.data, self.loss_function, self.scale)
         self.sums: Any = PairSums(sampled) if self.exact else sampled
@@ -147,7 +147,7 @@ class Problem(Objective):
 
     def loss(self, theta: Any) -> float:
         theta = self._parameters(theta)
-        loss = self.sums.loss(theta) + (self._penalty_terms(theta)[0] if self._penalized else 0.0)
+        loss = self.sums.loss(theta) + (self._penalty_terms(theta)[0] if self.penalized else 0.0)
         return loss if math.isfinite(loss) else finite(loss, "loss")
 
     @np.errstate(all="ignore")
@@ -207,7 +207,7 @@ class Problem(Objective):
             raise InputError(f"`theta` must have shape ({self.size},), not {theta.shape}.")
         loss, gradient, hessian, error = self.sums.evaluate(theta, order, domain, digits)
         penalty, moving = domain.from_floats(self.penalty), 1 - self.frozen.astype(int)
-        if self._penalized:
+        if self.penalized:
             loss = loss + (theta * theta * penalty).sum() * 0.5
         if order >= 1:
             gradient = (gradient + theta * penalty) * moving
@@ -249,7 +249,7 @@ class Problem(Objective):
 
     def _completed(self, theta: Array, loss: float, gradient: Array) -> tuple[float, Array]:
         """The data's loss and gradient, with the penalty, and with 0 for the frozen parameters."""
-        if self._penalized:
+        if self.penalized:
             price, pull = self._penalty_terms(theta)
             loss, gradient = loss + price, gradient + pull
         if len(self._frozen_indices):
@@ -258,7 +258,7 @@ class Problem(Objective):
 
     def _completed_product(self, multiply: Callable[[Array], Array]) -> Callable[[Array], Array]:
         """The same for the product with the data's Hessian."""
-        if not (self.penalty.any() or self.frozen.any()):
+        if not (self.penalized or len(self._frozen_indices)):
             return multiply
 
         def completed(columns: Array) -> Array:

@@ -300,7 +300,9 @@ class Objective(Protocol):
         theta = validation.vector(theta, self.size, "theta")
         direction = validation.vector(direction, self.size, "direction") * ~self.frozen
         if step is None:
-            step = 1e-8 * (1 + math.hypot(*theta)) / (math.hypot(*direction) or 1.0)
+            step = (
+                1e-8 * (1 + np.hypot.reduce(theta, initial=0)) / (np.hypot.reduce(direction, initial=0) or 1)
+            )
         step = validation.positive(step, "step")
         return (self.gradient(theta + step * direction) - self.gradient(theta)) / step
 

@@ -10,6 +10,7 @@ import numpy as np
 from symplateau.model.backprop import Pass, backpropagate, blocks
 from symplateau.model.data import Data
 from symplateau.model.diagonal import backward_passes, exact_diagonal, recursive_diagonal
+from symplateau.model.fused import calls
 from symplateau.model.fused.calls import CompiledCurvature, CompiledSum
 from symplateau.model.fused.plan import Account, account
 from symplateau.model.hessian import dense_hessian, multiplier
@@ -124,8 +125,13 @@ class SampleSums:
         return curvature
 
     def exact_diagonal(self, theta: Array) -> Array | None:
-        if backward_passes(self.network) > _MAX_EXACT_PASSES:
+        if (passes := backward_passes(self.network)) > _MAX_EXACT_PASSES:
             return None
+        samples, spent = self.samples(theta), self.account("diagonal")
+        job = (self.network, self.loss_function, samples, self.scale, theta)
+        pays = spent.pays((2 + passes / 3) * len(samples))  # a backward pass is a third of a gradient
+        if pays and (diagonal := spent.attempt(calls.exact_diagonal, *job)) is not None:
+            return diagonal
         return np.sum([exact_diagonal(self.network, state) for state in self.passes(theta, 2)], axis=0)
 
     def expansion(self, theta: Array, order: int) -> Expansion:

@@ -26,6 +26,7 @@ Signature = Mapping[str, str]
 _PACKAGE = Path(__file__).parent.parent
 _TRACED_SOURCES = ("simd/*.py", "model/fused/*.py", "dynamics/layouts.py", "codegen/**/*.py", "symbolic/*.py")
 _SCALARS = {"real": ctypes.c_double, "whole": ctypes.c_int64}
+_LISTED = {"real": "d", "whole": "q"}  # in the codes of `struct`; an array is listed by its address, as Q
 _CACHE_LINE = 64  # bytes
 
 _compiling, _this_thread = threading.Lock(), threading.local()
@@ -74,7 +75,8 @@ def compiled(description: str, signature: Signature, body: Callable[[Any], None]
 
     `body` gets stand-ins for the arguments as attributes, and runs only if the code is not on disk, so
     `description` must tell it from every other. The function checks nothing: arrays must be float64 or
-    int64, with the axes of the signature and the lengths that the body assumes.
+    int64, with the axes of the signature and the lengths that the body assumes. Its attributes are for
+    `threads.run_all`.
     """
     binding = llvm()
     inputs = (description, dict(signature), processor(), binding.get_process_triple(), _fingerprint())
@@ -90,8 +92,12 @@ def compiled(description: str, signature: Signature, body: Callable[[Any], None]
         kinds: list[Any] = [_SCALARS.get(kind, ctypes.py_object) for kind in signature.values()]
         kinds += [ctypes.py_object] * bool(room)
         run: Any = ctypes.CFUNCTYPE(None, *kinds)(engine.get_function_address("run"))
-    run.engine = engine  # which owns the code
-    return (lambda *arguments: run(*arguments, _workspace(room))) if room else run
+        listed = engine.get_function_address("run_listed")
+    function: Any = (lambda *arguments: run(*arguments, _workspace(room))) if room else run
+    function.engine = engine  # which owns the code
+    function.room, function.listed = room, listed
+    function.listing = "".join(_LISTED.get(kind, "Q") for kind in signature.values())
+    return function
 
 
 def _workspace(count: int) -> Array:

@@ -124,10 +124,11 @@ def call(name: str, arguments: list[Any], result: Any = None) -> Any:
     return builder.get().call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
 
 
-def call_at(address: Lanes, argument: Lanes) -> Lanes:
-    """Call a C function from an address to a 64-bit integer, by its own address."""
-    function = builder.get().inttoptr(address.value, ir.FunctionType(WHOLE, [WHOLE]).as_pointer())
-    return Lanes(builder.get().call(function, [argument.value]))
+def call_at(address: Lanes, *arguments: Lanes) -> Lanes:
+    """Call a C function from addresses to a 64-bit integer, by its own address."""
+    kind = ir.FunctionType(WHOLE, [WHOLE] * len(arguments))
+    function = builder.get().inttoptr(address.value, kind.as_pointer())
+    return Lanes(builder.get().call(function, [argument.value for argument in arguments]))
 
 
 def whole(number: Any) -> Lanes:

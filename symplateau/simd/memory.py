@@ -50,6 +50,14 @@ class Memory:
         space.taken += numbers
         return Tensor(space.array, REAL, 0).memory.at(space.taken - numbers, width)
 
+    @staticmethod
+    def from_address(address: Lanes) -> "Memory":
+        """The integers from an address on."""
+        return Memory(builder.get().inttoptr(address.value, WHOLE.as_pointer()), WHOLE)
+
+    def address(self) -> Lanes:
+        return Lanes(builder.get().ptrtoint(self.pointer, WHOLE))
+
     def at(self, offset: Any, width: int = 0) -> "Memory":
         """The memory `offset` numbers further on."""
         if isinstance(offset, int) and offset == 0:
@@ -73,6 +81,18 @@ class Memory:
     def fill(self, count: int, value: float) -> None:
         for index in repeat(count, 24):  # as many as the registers could hold
             self[index] = value
+
+    def publish(self, value: Lanes) -> None:
+        """Store an integer for other threads. One that reads it also sees all that was stored before."""
+        builder.get().store_atomic(value.value, self.pointer, "release", 8)
+
+    def watch(self) -> Lanes:
+        """Read an integer that other threads change."""
+        return Lanes(builder.get().load_atomic(self.pointer, "acquire", 8))
+
+    def count_down(self) -> Lanes:
+        """Subtract 1 from such an integer in one indivisible step, and give what it was."""
+        return Lanes(builder.get().atomic_rmw("sub", self.pointer, WHOLE(1), "acq_rel"))
 
     def prefetch(self) -> None:
         """Ask for this cache line ahead of its use. Any address is harmless."""
@@ -110,11 +130,15 @@ _space: ContextVar[_Space] = ContextVar("space")
 
 
 def trace(signature: Mapping[str, str], body: Callable[[Any], None]) -> str:
-    """A module in LLVM's language: `run` does what `body` does, and `room` gives its workspace's length."""
+    """A module in LLVM's language: `run` does what `body` does, and `room` gives its workspace's length.
+
+    `run_listed` takes the address of a list of run's arguments, 64 bits each, and that of the workspace.
+    """
     module = ir.Module()
     types = [_KINDS.get(kind, _BYTES) for kind in signature.values()]
     run = ir.Function(module, ir.FunctionType(ir.VoidType(), [*types, _BYTES]), "run")
     run.attributes.add("nounwind")
+    run.attributes.add("noinline")
     run.attributes.alignstack = 8 * _LINE  # or spilled registers straddle cache lines
     llvm, space = ir.IRBuilder(run.append_basic_block()), _Space(run.args[-1])
     tokens = builder.set(llvm), _space.set(space)
@@ -131,7 +155,20 @@ def trace(signature: Mapping[str, str], body: Callable[[Any], None]) -> str:
     room = ir.Function(module, ir.FunctionType(WHOLE, []), "room")
     room.attributes.add("nounwind")
     ir.IRBuilder(room.append_basic_block()).ret(WHOLE(space.taken))
+    _add_listed(run)
     return str(module)
+
+
+def _add_listed(run: Any) -> None:
+    listed = ir.Function(run.module, ir.FunctionType(WHOLE, [WHOLE.as_pointer(), _BYTES]), "run_listed")
+    listed.attributes.add("nounwind")
+    llvm, (first, workspace) = ir.IRBuilder(listed.append_basic_block()), listed.args
+    arguments = [
+        llvm.load(llvm.bitcast(llvm.gep(first, [WHOLE(index)]), argument.type.as_pointer()))
+        for index, argument in enumerate(run.args[:-1])
+    ]
+    llvm.call(run, [*arguments, workspace])
+    llvm.ret(WHOLE(0))
 
 
 def _stand_in(kind: str, argument: Any) -> Tensor | Lanes:

@@ -22,6 +22,7 @@ CASES = {
     "three samples": ([25, 3, 2], "softplus", "poisson", True, 3),
     "deep softmax": ([3, 9, 5, 6], ["gelu", "silu"], "softmax_cross_entropy", [True, False, True], 70),
     "long rows": ([32, 70, 26, 2], "logistic", "binary_cross_entropy", [False, True, True], 1003),
+    "deeper": ([2, 3, 2, 3, 2, 2], "tanh", "squared", [True, False, True, False, True], 9),
     "own": ([2, 5, 1], sp.sin(a), sp.Lambda((y, t), sp.log(sp.cosh(y - t))), "hidden", 13),
 }
 
@@ -40,6 +41,7 @@ def everything(name, patience, monkeypatch):
     directions = np.random.default_rng(2).normal(size=(problem.size, 2))
     loss, gradient, product, diagonal = problem.expansion(theta)
     results = [problem.loss(theta), loss, gradient, product(directions), diagonal()]
+    results.append(problem.hessian_diagonal(theta).value)
     assert bool(problem.sums.compiled_sum(problem.data, 1)) == bool(product.machine) == (patience == "0")
     outputs = calls.predict(problem.network, theta, problem.data.inputs)
     results.append(outputs if patience == "0" else problem.network.predict(theta, problem.data.inputs))
@@ -105,6 +107,11 @@ def test_compiled_calls_refuse_what_numpy_refuses(monkeypatch):
     for call in (problem.loss, problem.gradient, problem.hessian_operator):
         with pytest.raises(spl.NonFiniteError):
             call(1e200 * theta)
+    for bad in (np.nan, np.inf):
+        inputs = np.ones((3, 25))
+        inputs[2, 24] = -bad
+        with pytest.raises(spl.NonFiniteError, match=r"`inputs`.*\[2, 24\]"):
+            problem.network.predict(theta, inputs)
     problem, theta = case([1, 2, 1], "relu", "squared", False, 5)
     with pytest.raises(spl.AssumptionError):
         problem.hessian(theta)

@@ -13,14 +13,13 @@ import numpy as np
 from symplateau.model.fused.plan import Plan, account, compile_job
 from symplateau.model.nonlinearities import Loss
 from symplateau.simd.jit import aligned
-from symplateau.simd.threads import run_all
+from symplateau.simd.threads import MOST_THREADS, run_all
 from symplateau.validation import Array
 
 _UNIT_WORK = 30  # an activation costs about as much as this many weights
-_SHARE_WORK = 4e6  # weights × samples of a forward pass that repay waking a thread for its gradient
+_SHARE_WORK = 7e5  # weights × samples of a forward pass that repay handing its gradient to a thread
 SHARE_SAMPLES = 500  # that repay one more copy of the gradient, past the second
 _LEAST_SAMPLES = 128  # in a share; this is at least the longest vector
-_MOST_SHARES = 16
 
 _VECTOR, _TABLE = "real 1", "real 2"
 _SAMPLES = {"inputs": _TABLE, "targets": _TABLE, "weights": _VECTOR, "weight": "real"}
@@ -28,15 +27,13 @@ _GATHERED = {"inputs": _TABLE, "targets": _TABLE, "rows": "whole 1", "weight": "
 
 
 def _job(name: str, plan: Plan, out: str = _VECTOR, **arguments: str) -> Callable[..., None]:
-    return compile_job(
-        f"symplateau.model.fused.jobs.{name}", {"theta": _VECTOR, "out": out, **arguments}, plan
-    )
+    return compile_job(f"symplateau.model.fused.{name}", {"theta": _VECTOR, "out": out, **arguments}, plan)
 
 
 def shares(plan: Plan, samples: int, passes: float = 1) -> list[slice]:
     """The samples in a power of two of runs, all but the last of which are whole vectors."""
     work = passes * samples * (plan.size + _UNIT_WORK * sum(plan.sizes[1:]))
-    limits = (work // _SHARE_WORK, max(2, samples // SHARE_SAMPLES), samples // _LEAST_SAMPLES, _MOST_SHARES)
+    limits = (work // _SHARE_WORK, max(2, samples // SHARE_SAMPLES), samples // _LEAST_SAMPLES, MOST_THREADS)
     count = 1 << max(1, int(min(limits))).bit_length() - 1
     ends = [round(k * samples / count / plan.width) * plan.width for k in range(count)]
     return list(itertools.starmap(slice, itertools.pairwise([*ends, samples])))
@@ -87,7 +84,7 @@ class CompiledSum:
         self, network: Any, loss: Loss, data: Any, scale: float, order: int, threads: Any = None
     ) -> None:
         plan = Plan.of(network, loss, len(data))
-        self._function = _job("Gradient" if order else "Value", plan, **_SAMPLES)
+        self._function = _job("jobs.Gradient" if order else "jobs.Value", plan, **_SAMPLES)
         self._parts, self._threads = _parts(plan, data, scale, 1 if order else 0.5), threads
         self._size, self._length = network.size, network.size * order + 1
 
@@ -98,7 +95,7 @@ class CompiledSum:
 
 def batch_gradient(plan: Plan, weight: float, threads: int) -> Callable[[Array, Array, Array, Array], Array]:
     """The function from θ, row-major inputs and targets, and some of their rows, to the gradient and loss."""
-    function = _job("Gradient", plan, **_GATHERED)
+    function = _job("jobs.Gradient", plan, **_GATHERED)
 
     def gradient(theta: Array, inputs: Array, targets: Array, rows: Array) -> Array:
         parts = [(inputs, targets, rows[part], weight) for part in shares(plan, len(rows))]
@@ -122,8 +119,8 @@ class CompiledCurvature:
     def __init__(self, network: Any, loss: Loss, data: Any, scale: float, theta: Array, order: int) -> None:
         self._plan = plan = Plan.of(network, loss, len(data), order=order)
         _require_derivatives(plan)
-        keep = _job("Keep", plan, kept=_TABLE, **_SAMPLES)
-        self._multiply = _job("Product", plan, _TABLE, kept=_TABLE, directions=_TABLE)
+        keep = _job("jobs.Keep", plan, kept=_TABLE, **_SAMPLES)
+        self._multiply = _job("jobs.Product", plan, _TABLE, kept=_TABLE, directions=_TABLE)
         self._theta = np.array(theta, float).reshape(plan.size)
         length = plan.width * sum(map(sum, plan.kept.values()))
         parts = _parts(plan, data, scale, 1.5)
@@ -138,12 +135,19 @@ class CompiledCurvature:
         return total.T if columns.ndim == 2 else total[0]
 
     def diagonal(self) -> Array:
-        function = _job("Diagonal", self._plan, kept=_TABLE)
+        function = _job("diagonals.Recursive", self._plan, kept=_TABLE)
         return _summed(function, self._theta, self._plan.size, [(kept,) for kept in self._kept], None)
 
 
+def exact_diagonal(network: Any, loss: Loss, data: Any, scale: float, theta: Array) -> Array:
+    plan = Plan.of(network, loss, len(data), order=2)
+    _require_derivatives(plan)
+    function, parts = _job("diagonals.Exact", plan, **_SAMPLES), _parts(plan, data, scale, 2)
+    return _summed(function, np.ascontiguousarray(theta, float), plan.size, parts, None)
+
+
 def predict(network: Any, theta: Array, inputs: Array) -> Array | None:
-    """The outputs (samples, outputs) for checked arguments; None while NumPy is the better way."""
+    """The outputs (samples, outputs); None while NumPy is the better way, or if an input is not finite."""
     spent = account("predict", network.sizes, network.biases, network.activations)
     if not spent.pays(len(inputs) / 2):
         return None
@@ -152,16 +156,13 @@ def predict(network: Any, theta: Array, inputs: Array) -> Array | None:
 
 @functools.lru_cache(maxsize=256)
 def _predictor(plan: Plan, samples: int) -> tuple[Callable[..., None], list[slice]]:
-    return _job("Predict", plan, _TABLE, inputs=_TABLE), shares(plan, samples, 0.5)
+    return _job("jobs.Predict", plan, _TABLE, inputs=_TABLE, flag=_VECTOR), shares(plan, samples, 0.5)
 
 
-def _predict(network: Any, theta: Array, inputs: Array) -> Array:
+def _predict(network: Any, theta: Array, inputs: Array) -> Array | None:
     plan, count = Plan.of(network, None, len(inputs)), len(inputs)
     function, parts = _predictor(plan, count)
     theta, inputs = np.ascontiguousarray(theta, float), np.ascontiguousarray(inputs, float)
-    out = np.empty((plan.sizes[-1], count + -count % plan.width))
-    if len(parts) == 1:
-        function(theta, out, inputs)
-    else:
-        run_all(function, [(theta, out[:, part.start :], inputs[part]) for part in parts])
-    return out[:, :count].T
+    out, flag = np.empty((plan.sizes[-1], count + -count % plan.width)), np.zeros(1)
+    run_all(function, [(theta, out[:, part.start :], inputs[part], flag) for part in parts])
+    return None if flag[0] else out[:, :count].T

@@ -6,7 +6,7 @@ from typing import Any
 from symplateau.model.fused.plan import Plan
 from symplateau.model.fused.totals import Deliver, layer_total
 from symplateau.model.fused.vectors import FEW_UNITS, SHORT_SUM, Backpropagation, Outer, Term
-from symplateau.simd.lanes import Lanes, lane_numbers, least, repeat, transposed, where
+from symplateau.simd.lanes import Lanes, lane_numbers, least, repeat, transposed, when, where
 from symplateau.simd.memory import Memory
 
 
@@ -86,14 +86,20 @@ class AcrossSamples(Backpropagation):
 
 
 class Predict(AcrossSamples):
-    """out (outputs, samples up to whole vectors), from row-major inputs."""
+    """out (outputs, samples up to whole vectors), from row-major inputs. NaN or inf in them sets `flag`."""
 
     def run(self) -> None:
         given, width = self.given, self.width
         self.theta, count = given.theta.memory, given.inputs.shape[0]
+        check = Memory.on_stack(1, width)
         for block in repeat(self.count_blocks(count)):
             self.used = least(count - block * width, width)
             self.gather((block * width).__add__)
+            check[0] = 0
+            for i in repeat(self.plan.sizes[0], SHORT_SUM):
+                check[0] += self.values[0][i] * 0
+            with when((check[0] != 0).any()):
+                given.flag.memory[0] = 1
             self.forward(0)
             for unit in repeat(self.plan.sizes[-1], FEW_UNITS):
                 given.out.at(unit, width=width)[block] = self.values[-1][unit]
@@ -200,30 +206,3 @@ class Product(OnKept):
                 mean[0] += self.values[-1][unit] * changes[unit]
         for unit in repeat(count, FEW_UNITS):
             changes[unit] = self.slopes[-1][unit] * (changes[unit] - mean[0])
-
-
-class Diagonal(OnKept):
-    """out is the diagonal by the recursion of Møller's Lemma 6; it follows `recursive_diagonal`."""
-
-    def run(self) -> None:
-        sizes, coupled = self.plan.sizes, self.plan.loss and not self.plan.loss.separable
-        self.theta, curvatures, squares = (
-            self.given.theta.memory,
-            self.buffers(sizes[1:]),
-            self.buffers(sizes[:-1]),
-        )
-        self.start_totals_in(self.given.out.memory)
-        for _ in self.kept_blocks():
-            for unit in repeat(sizes[-1], FEW_UNITS):
-                curvatures[-1][unit] = self.slopes[-1][unit] * (1 - self.values[-1][unit] if coupled else 1)
-            for layer in reversed(self.layers[1:]):
-                for unit, passed in self.sums_below(
-                    layer, [Term(self.theta, curvatures[layer])], lambda w: w * w
-                ):
-                    own = self.second_terms[layer - 1][unit] if self.second_terms else 0
-                    curvatures[layer - 1][unit] = self.slopes[layer - 1][unit] ** 2 * passed + own
-            for layer in self.layers:
-                for unit in repeat(sizes[layer], FEW_UNITS):
-                    squares[layer][unit] = self.values[layer][unit] ** 2
-                self.add(layer, [Outer(curvatures[layer], squares[layer])])
-        self.finish_totals()
