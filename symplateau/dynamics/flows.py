@@ -75,7 +75,7 @@ def flow(
     rate: Any = None if owner else _plain_rate(problem, metric)
     metric = checked_metric(owner, metric) if owner else None
     smooth, damping = owner.smooth if owner else True, validation.positive(damping, "damping")
-    starts = ensemble(starts, owner.size if owner else None)
+    starts = ensemble(starts, owner.size if owner else None).copy()
     times = _times(time, records, starts)
     events = [] if events is None else list(events) if isinstance(events, list | tuple) else [events]
     if not all(map(callable, events)):

@@ -35,7 +35,7 @@ class _Interrupted(Exception):
 
 def bounds(starts: Array) -> Array:
     """The size past which each start counts as diverged."""
-    return RUNAWAY * np.clip(np.abs(starts).max(axis=-1), 1, 1e270)
+    return RUNAWAY * np.clip(np.maximum(starts.max(axis=-1), -starts.min(axis=-1)), 1, 1e270)
 
 
 @np.errstate(all="ignore")

@@ -150,8 +150,8 @@ def mark_diverged(records: Array) -> None:
 
 
 def ensemble(starts: Any, size: int | None) -> Array:
-    """The starts as a new array (starts, size). A single vector is one start."""
-    array = np.array(validation.real_array(starts, "starts"), ndmin=2, order="C")
+    """The starts as (starts, size), which may share their memory. A single vector is one start."""
+    array = np.atleast_2d(validation.real_array(starts, "starts"))
     if array.ndim != 2 or size not in (None, array.shape[1]):
         raise InputError(f"`starts` must have shape (starts, {size or 'variables'}), not {np.shape(starts)}.")
     return array

@@ -33,7 +33,8 @@ class Schedule:
 
     def run(self, starts: range, records: Array) -> None:
         """Fill in the records (starts, records, parameters), whose first holds the starts."""
-        theta = records[:, 0].copy()
+        records[:, -1] = records[:, 0]
+        theta = np.ascontiguousarray(records[:, -1])  # a single start, which may be large, moves in place
         if self.sampler is not None:
             streams = self.sampler.streams(starts, self.stepper.generator)
             numbers = (

@@ -21,6 +21,7 @@ from symplateau.model.protocols import Objective
 from symplateau.progress import progress_bar
 from symplateau.simd.jit import UncompilableError
 from symplateau.simd.threads import cores
+from symplateau.validation import Array
 
 MAX_BATCH_NUMBERS = 100_000_000
 
@@ -81,7 +82,6 @@ def simulate(
     seed = validation.integer(seed, "seed", least=0)
     common = validation.choice(common_inputs, (False, True), "common_inputs")
     records = empty_records(starts, -(-steps // every) + 1, "Raise `record_every`.")
-    records[:, 0] = starts
     recorded = np.minimum(every * np.arange(records.shape[1]), steps)
 
     with progress_bar(len(starts) * steps, "simulate", progress) as bar:
@@ -90,16 +90,17 @@ def simulate(
             job = (learning_rate, batch_size or len(problem.data), len(starts), steps, bool(sampler))
             stepper = _fastest(Stepper(problem, *job), backend, threads)
             with ThreadPoolExecutor(threads, "simulate") as pool:
-                _run(stepper, sampler, every, records, pool, bar)
+                _run(stepper, sampler, every, starts, records, pool, bar)
             backend = stepper.name
         elif backend == "numba":
             raise InputError('The compiled loop needs samples of a Network. Use backend="auto".')
         else:
+            records[:, 0] = starts
             for index, path in enumerate(records):
                 rng = np.random.default_rng([seed, 0 if common else index])
                 descend(problem, path, recorded, learning_rate, batch_size and (batch_size, rng), bar)
+            mark_diverged(records)
             backend = "numpy"
-    mark_diverged(records)
     run = Descent(records, learning_rate * recorded, problem, recorded, backend)
     if count := run.diverged.sum():
         logging.getLogger("symplateau").warning(
@@ -131,7 +132,13 @@ def _sampler(problem: Problem, batch_size: int, seed: int, common: bool) -> Samp
 
 
 def _run(
-    stepper: Stepper, sampler: Sampler | None, every: int, records: Any, pool: Executor, bar: Any
+    stepper: Stepper,
+    sampler: Sampler | None,
+    every: int,
+    starts: Array,
+    records: Array,
+    pool: Executor,
+    bar: Any,
 ) -> None:
     """Share out groups of starts. After Ctrl-C or an error, each stops at the end of its chunk."""
     stop, lock = threading.Event(), threading.Lock()
@@ -149,7 +156,10 @@ def _run(
 
     def run(group: range) -> None:
         report(0)
-        schedule.run(group, records[group.start : group.stop])
+        own = records[group.start : group.stop]
+        own[:, 0] = starts[group.start : group.stop]
+        schedule.run(group, own)
+        mark_diverged(own)
 
     try:
         if stepper.threaded and len(groups) > 1:

@@ -45,20 +45,10 @@ class Data:
         inputs, targets = validation.table(inputs, "inputs"), validation.table(targets, "targets")
         if len(inputs) != len(targets):
             raise InputError(f"`inputs` has {len(inputs)} rows, but `targets` has {len(targets)}.")
-        weights = validation.real_array(1 if weights is None else weights, "weights")
-        weights = (
-            validation.vector(weights, len(inputs), "weights")
-            if weights.ndim
-            else np.full(len(inputs), weights)
-        )
-        if weights.min() < 0 or weights.max() == 0:
-            raise InputError("`weights` cannot be negative, and at least one must be positive.")
-        self.given_weights: Array = weights.copy()  # scaling rounds them
-        weights = weights / weights.max()
+        self.given_weights, self.weights = _weights(weights, len(inputs))  # scaling rounds the given ones
         # Column-major, because the network reads one input of all samples at a time.
         self.inputs: Array = np.array(inputs, order="F")
         self.targets: Array = np.array(targets, order="F")
-        self.weights: Array = weights / weights.sum()
         for array in (self.inputs, self.targets, self.weights):
             array.flags.writeable = False
         self.shape: tuple[int, int] = inputs.shape[1], targets.shape[1]
@@ -339,3 +329,15 @@ def _rows(function: Callable[[Array, Array], Any], inputs: Array, targets: Array
     if values.shape[:1] != (len(inputs),):
         raise InputError(f"The function must return one row for each sample, not shape {values.shape}.")
     return values
+
+
+def _weights(given: Any, count: int) -> tuple[Array, Array]:
+    """A weight for each sample, as given and scaled to sum to 1."""
+    if given is None:
+        return np.ones(count), np.full(count, 1 / count)
+    given = validation.real_array(given, "weights")
+    given = validation.vector(given, count, "weights").copy() if given.ndim else np.full(count, given)
+    if given.min() < 0 or given.max() == 0:
+        raise InputError("`weights` cannot be negative, and at least one must be positive.")
+    weights = given / given.max()
+    return given, weights / weights.sum()
