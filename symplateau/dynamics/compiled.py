@@ -112,16 +112,10 @@ class CompiledStepper(Stepper):
         samples = (batches.inputs, batches.targets, np.ones(self.samples), batches.rows)
         self._call(theta, samples, self.problem.scale / self.samples, chunk, records)
 
-    @cached_property
-    def _penalty(self) -> Array:
-        return (
-            np.ascontiguousarray(self.problem.penalty) if self.problem.penalized else self.rates
-        )  # then unread
-
     def _call(self, theta: Array, samples: Any, weight: float, chunk: Chunk, records: Array) -> None:
         *tables, rows = samples
         rows = np.broadcast_to(rows, (chunk.steps, len(theta), rows.shape[-1]))
-        self._function(theta, records, self._penalty, self.rates, *tables, rows, weight, *chunk)
+        self._function(theta, records, self.problem.penalty, self.rates, *tables, rows, weight, *chunk)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from symplateau.model.data import Data
-from symplateau.model.network import Network
+from symplateau.model.network import Network, product
 from symplateau.model.nonlinearities import Loss, LossJet
 from symplateau.series.domains import FLOATS, Domain
 from symplateau.validation import Array
@@ -66,7 +66,7 @@ def backpropagate(
     if order:
         deltas.append(losses.slope * weights)
         for layer in range(len(jets), 0, -1):
-            backs.insert(0, matrices[layer][..., network.biases[layer] :].mT @ deltas[0])
+            backs.insert(0, product(matrices[layer][..., network.biases[layer] :].mT, deltas[0]))
             deltas.insert(0, jets[layer - 1][1] * backs[0])
     return Pass(matrices, inputs, jets, sums[-1], losses, weights, backs, deltas, targets, domain)
 

@@ -130,7 +130,7 @@ class Network:
             if self.biases[layer]:
                 columns = _with_ones(columns)
             inputs.append(columns)
-            sums.append(matrix @ columns)
+            sums.append(product(matrix, columns))
             if layer < len(self.activations):
                 jets.append(self.activations[layer].jet(sums[-1], order, domain))
                 columns = jets[-1][0]
@@ -158,10 +158,18 @@ class Network:
         return self.forward(self.unpack(theta), rows.T)[1][-1].T
 
 
+def product(left: Any, right: Any) -> Any:
+    """left @ right. For one column times one row, broadcasting is several times quicker."""
+    is_outer = left.shape[-1] == 1 and type(left) is type(right) is np.ndarray
+    return left * right if is_outer else left @ right
+
+
 def _with_ones(columns: Any) -> Any:
     if isinstance(columns, Series):
         return Series.concatenate([columns.fixed(np.ones((1, columns.shape[1]), int)), columns])
-    return np.concatenate([np.ones_like(columns[..., :1, :]), columns], axis=-2)
+    led = np.empty((*columns.shape[:-2], columns.shape[-2] + 1, columns.shape[-1]), columns.dtype)
+    led[..., 0, :], led[..., 1:, :] = 1, columns
+    return led
 
 
 def _per_layer(value: Any, count: int, name: str) -> list[Any]:

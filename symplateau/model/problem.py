@@ -79,9 +79,10 @@ class Problem(Objective):
         penalty = validation.real_array(penalty, "penalty")
         if penalty.shape not in ((), (self.size,)) or penalty.min() < 0:
             raise InputError(f"`penalty` must be one non-negative number, or {self.size} of them.")
-        self.penalty = np.broadcast_to(penalty.copy(), self.size)
+        self.penalty = np.full(self.size, penalty)
+        self.penalty.flags.writeable = False
         self.frozen = validation.mask(frozen, self.size, "frozen")
-        self._frozen_indices = np.flatnonzero(self.frozen)
+        self._frozen_indices = self.frozen.nonzero()[0]
         self.penalized = bool(penalty.any())
         self.exact = has_pairs(network, self.data, self.loss_function)
         sampled = SampledLoss(network, self.data, self.loss_function, self.scale)
@@ -281,8 +282,10 @@ class Problem(Objective):
     def hessian(self, theta: Any) -> Array:
         require_dense(self.size)
         hessian = self.sums.hessian(self._parameters(theta))
-        hessian[np.diag_indices(self.size)] += self.penalty
-        hessian[self._frozen_indices] = hessian[:, self._frozen_indices] = 0
+        if self.penalized:
+            hessian[np.diag_indices(self.size)] += self.penalty
+        if len(self._frozen_indices):
+            hessian[self._frozen_indices] = hessian[:, self._frozen_indices] = 0
         return finite(hessian, "Hessian")
 
     def hessian_operator(self, theta: Any, *, compiled: bool = True) -> "SymmetricOperator":

@@ -11,7 +11,7 @@ from symplateau.model.backprop import Pass, backpropagate, blocks
 from symplateau.model.data import Data
 from symplateau.model.diagonal import backward_passes, exact_diagonal, recursive_diagonal
 from symplateau.model.fused import calls
-from symplateau.model.fused.calls import CompiledCurvature, CompiledSum
+from symplateau.model.fused.calls import CompiledProducts, CompiledSum, KeptPass
 from symplateau.model.fused.plan import Account, account
 from symplateau.model.hessian import dense_hessian, multiplier
 from symplateau.model.network import Network
@@ -74,15 +74,17 @@ class SampleSums:
 
     def compiled_sum(self, samples: Data, order: int, ahead: float = 0) -> CompiledSum | None:
         """The compiled loss (order 0) or gradient on `samples`, if it pays with `ahead` calls to come."""
-        used, function = self._compiled.get(order, (None, None))
+        return self.compiled("gradient" if order else "loss", CompiledSum, samples, order, 1, ahead)
+
+    def compiled(self, job: str, build: type, samples: Data, order: int, passes: float, ahead: float) -> Any:
+        """What `build` compiles for `samples`, which is kept; None if it does not pay after these passes."""
+        used, function = self._compiled.get(job, (None, None))
         if used is not samples:
-            spent = self.account("gradient" if order else "loss")
-            if not spent.pays(len(samples), ahead):
+            spent = self.account(job)
+            if not spent.pays(passes * len(samples), ahead):
                 return None
-            function = spent.attempt(
-                CompiledSum, self.network, self.loss_function, samples, self.scale, order
-            )
-            self._compiled[order] = samples, function
+            function = spent.attempt(build, self.network, self.loss_function, samples, self.scale, order)
+            self._compiled[job] = samples, function
         return function
 
     def loss(self, theta: Array) -> float:
@@ -145,17 +147,16 @@ class _Curvature:
 
     def __init__(self, sums: SampleSums, theta: Array, order: int, ahead: float = 0, compiled: bool = True):
         self.sums, self.theta, self.order, self.allowed = sums, theta.copy(), order, compiled
-        self.samples, self.account = sums.samples(theta), sums.account(f"products of order {order}")
-        self.machine: CompiledCurvature | None = None
+        self.samples = sums.samples(theta)
+        self.machine: KeptPass | None = None
         self.charge(1, ahead)
 
     def charge(self, passes: float, ahead: float = 0) -> bool:
         """Count this many passes, and say whether they will be compiled."""
-        if not self.machine and self.allowed and self.account.pays(passes * len(self.samples), ahead):
-            sums = self.sums
-            job = (sums.network, sums.loss_function, self.samples, sums.scale, self.theta, self.order)
-            if machine := self.account.attempt(CompiledCurvature, *job):
-                self.machine = machine
+        if not self.machine and self.allowed:
+            job = f"products of order {self.order}"
+            if keep := self.sums.compiled(job, CompiledProducts, self.samples, self.order, passes, ahead):
+                self.machine = keep(self.theta)
                 vars(self).pop("states", None)
         return self.machine is not None
 

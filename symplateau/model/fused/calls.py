@@ -6,7 +6,7 @@ The shares depend on the job alone, so the number of threads never changes a dig
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -113,30 +113,44 @@ def _require_derivatives(plan: Plan) -> None:
         plan.loss.jet(np.empty(0), np.empty(0), 2)
 
 
-class CompiledCurvature:
-    """The pass at one θ, kept for products with the Hessian, or with the Gauss-Newton matrix (order 1)."""
+class CompiledProducts:
+    """Maps θ to its kept pass, for products with the Hessian, or with the Gauss-Newton matrix (order 1)."""
 
-    def __init__(self, network: Any, loss: Loss, data: Any, scale: float, theta: Array, order: int) -> None:
-        self._plan = plan = Plan.of(network, loss, len(data), order=order)
+    def __init__(self, network: Any, loss: Loss, data: Any, scale: float, order: int) -> None:
+        self.plan = plan = Plan.of(network, loss, len(data), order=order)
         _require_derivatives(plan)
-        keep = _job("jobs.Keep", plan, kept=_TABLE, **_SAMPLES)
+        self._keep = _job("jobs.Keep", plan, kept=_TABLE, **_SAMPLES)
         self._multiply = _job("jobs.Product", plan, _TABLE, kept=_TABLE, directions=_TABLE)
-        self._theta = np.array(theta, float).reshape(plan.size)
-        length = plan.width * sum(map(sum, plan.kept.values()))
-        parts = _parts(plan, data, scale, 1.5)
-        self._kept = [aligned(-(-len(part[2]) // plan.width) * length).reshape(-1, length) for part in parts]
-        calls = [(kept, *part) for kept, part in zip(self._kept, parts, strict=True)]
-        self.check = _summed(keep, self._theta, 1, calls, None)  # NaN unless the gradient is finite
+        self._parts = _parts(plan, data, scale, 1.5)
+        self._length = plan.width * sum(map(sum, plan.kept.values()))  # of a row: one vector of samples
+        self._rows = [0, *itertools.accumulate(-(-len(part[2]) // plan.width) for part in self._parts)]
+
+    def __call__(self, theta: Array) -> "KeptPass":
+        theta = np.array(theta, float).reshape(self.plan.size)
+        table = aligned(self._rows[-1] * self._length).reshape(-1, self._length)
+        kept = [table[first:last] for first, last in itertools.pairwise(self._rows)]
+        calls = [(rows, *part) for rows, part in zip(kept, self._parts, strict=True)]
+        return KeptPass(self.plan, self._multiply, theta, kept, _summed(self._keep, theta, 1, calls, None))
+
+
+class KeptPass(NamedTuple):
+    """Called with (size,) or (size, k), it gives the product."""
+
+    plan: Plan
+    multiply: Callable[..., None]
+    theta: Array
+    kept: list[Array]  # for each share
+    check: Array  # NaN unless the gradient is finite
 
     def __call__(self, columns: Array) -> Array:
-        directions = np.ascontiguousarray(columns.T, float).reshape(-1, self._plan.size)
-        parts = [(kept, directions) for kept in self._kept]
-        total = _summed(self._multiply, self._theta, directions.shape, parts, None)
+        directions = np.ascontiguousarray(columns.T, float).reshape(-1, self.plan.size)
+        parts = [(kept, directions) for kept in self.kept]
+        total = _summed(self.multiply, self.theta, directions.shape, parts, None)
         return total.T if columns.ndim == 2 else total[0]
 
     def diagonal(self) -> Array:
-        function = _job("diagonals.Recursive", self._plan, kept=_TABLE)
-        return _summed(function, self._theta, self._plan.size, [(kept,) for kept in self._kept], None)
+        function = _job("diagonals.Recursive", self.plan, kept=_TABLE)
+        return _summed(function, self.theta, self.plan.size, [(kept,) for kept in self.kept], None)
 
 
 def exact_diagonal(network: Any, loss: Loss, data: Any, scale: float, theta: Array) -> Array:
