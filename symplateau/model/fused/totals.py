@@ -3,7 +3,9 @@
 Each entry of the finished sum goes to `deliver(index in θ, value)`; a value may be a vector of entries.
 """
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -63,16 +65,20 @@ class ShortRows:
 class LongRows:
     """A matrix product, as in BLAS: the lanes run along a row, and a panel of samples is added at once.
 
-    The panel holds δ unit by unit. It holds x transposed, in strips of a tile's width.
+    The panel holds δ unit by unit. It holds x transposed, in strips of a tile's width. The biases are summed
+    apart, as they would add a register to a row of the usual lengths.
     """
 
     def __init__(self, plan: Plan, layer: int, deliver: Deliver, partial: Memory | None) -> None:
         self.plan, self.layer, self.deliver = plan, layer, deliver
-        self.units, self.columns, self.register = plan.sizes[layer + 1], plan.columns[layer], plan.register
+        self.units, self.inputs, self.register = plan.sizes[layer + 1], plan.sizes[layer], plan.register
+        self.columns, self.bias = plan.columns[layer], int(plan.biases[layer])
         self.span = 4 if plan.register == 8 else 2  # registers to a strip
         self.strip = self.span * plan.register
         self.deltas = Memory.allocate(self.units * (_PANEL + _PADDING))
-        self.values = Memory.allocate(-(-self.columns // self.strip) * self.strip * _PANEL)
+        self.values = Memory.allocate(-(-self.inputs // self.strip) * self.strip * _PANEL)
+        self.biases = Memory.allocate(self.units * self.bias, plan.register)
+        self.biases.fill(self.units * self.bias, 0)
         start = plan.offsets[layer]
         self.partial = partial.at(start) if partial else Memory.allocate(self.units * self.columns)
 
@@ -84,40 +90,40 @@ class LongRows:
         for number, term in enumerate(terms):
             first = (slot * len(terms) + number) * width
             for unit in repeat(self.units):
-                self.deltas.at(unit * (_PANEL + _PADDING) + first, width)[0] = term.deltas[unit]
-            self._transpose(term.values, first, lead=float(number == 0))
+                self.deltas.at(unit * (_PANEL + _PADDING) + first, width)[0] = delta = term.deltas[unit]
+                if self.bias and number == 0:
+                    self.biases[unit] += functools.reduce(operator.add, delta.parts(self.register))
+            self._transpose(term.values, first)
         with when(last | (slot == slots - 1), likely=None):
-            depth, (whole, rest) = first + used, divmod(self.columns, self.strip)
+            depth, (whole, rest) = first + used, divmod(self.inputs, self.strip)
             for strip in repeat(whole, 1):
                 self._multiply(strip, self.strip, depth, block >= slots, last)
             if rest:
                 self._multiply(whole, rest, depth, block >= slots, last)
 
     def finish(self) -> None:
-        """The last panel has delivered everything."""
+        """The last panel has delivered all but the biases."""
+        for unit in repeat(self.units * self.bias):
+            self.deliver(unit * self.columns + self.plan.offsets[self.layer], self.biases[unit].total())
+            self.biases[unit] = 0
 
-    def _transpose(self, values: Memory, first: Lanes, lead: float) -> None:
-        """Copy a vector's samples, led by the bias's input, into the panel's rows from `first` on."""
-        register, width, bias = self.register, self.plan.width, int(self.plan.biases[self.layer])
+    def _transpose(self, values: Memory, first: Lanes) -> None:
+        """Copy a vector's samples into the panel's rows from `first` on."""
+        register, width = self.register, self.plan.width
 
-        def copy(group: Any) -> None:
+        def copy(group: Any, count: int) -> None:
             for part in repeat(self.plan.registers, 1):
-                square = []
-                for column in (group * register + k for k in range(register)):
-                    if isinstance(column, int) and not bias <= column < self.columns:
-                        square.append(Lanes.constant(lead if column == 0 else 0.0, register))
-                    else:
-                        square.append(values.at((column - bias) * width, register)[part])
+                square = [values.at((group * register + k) * width, register)[part] for k in range(count)]
+                square += [Lanes.constant(0.0, register)] * (register - count)
                 row = group // self.span * _PANEL + first + part * register
                 target = self.values.at(row * self.strip + group % self.span * register, register)
                 for k, sample in enumerate(transposed(square)):
                     target[k * self.span] = sample
 
-        copy(0)
-        for group in repeat(self.columns // register - 1):
-            copy(group + 1)
-        if self.columns % register:
-            copy(self.columns // register)
+        for group in repeat(self.inputs // register):
+            copy(group, register)
+        if self.inputs % register:
+            copy(self.inputs // register, self.inputs % register)
 
     def _multiply(self, strip: Any, columns: int, depth: Lanes, resumed: Lanes, last: Lanes) -> None:
         """Add the panel's product for `columns` of a strip, a tile of units at a time."""
@@ -125,11 +131,11 @@ class LongRows:
             -(-columns // self.register),
             self.values.at(strip * (self.strip * _PANEL), self.register),
         )
-        for units in tiles(self.units, _TILE_ROWS):
+        for units in tiles(self.units, _TILE_ROWS * (2 if count == 1 else 1)):  # or latency would show
             cells = list(enumerate(itertools.product(range(len(units)), range(count))))
             sums, results = (Memory.on_stack(len(cells), self.register) for _ in range(2))
             sums.fill(len(cells), 0)
-            corner = units[0] * self.columns + strip * self.strip
+            corner = units[0] * self.columns + (strip * self.strip + self.bias)
             if self.units * self.columns > UNCACHED:
                 for row, column in itertools.product(range(len(units)), range(0, columns + 8, 8)):
                     self.partial.at(corner + (row * self.columns + column)).prefetch()
