@@ -23,6 +23,19 @@ class ArrayBackend(Backend):
         """The lines that turn the arguments into arrays."""
         raise NotImplementedError
 
+    def shortcut(self, routine: Routine) -> Iterator[str]:
+        """The lines that hand some arguments on to other code."""
+        return iter(())
+
+    def batch(self, arrays: Sequence[sp.Symbol]) -> str:
+        """The common shape of the arrays' batch axes."""
+        shapes = [f"{a}.shape[:-{r}]" if (r := self.rank(a)) else f"{a}.shape" for a in arrays]
+        return self.call(f"{self.library}.broadcast_shapes", *shapes) if len(shapes) > 1 else shapes[0]
+
+    def spread(self, output: sp.Expr) -> str:
+        """An output with all the batch axes."""
+        return f"{self.code(output)} + {self.zeros(*'p' * self.rank(output))}"
+
     def where(self, condition: str, then: str, otherwise: str) -> str:
         return self.call(f"{self.library}.where", condition, then, otherwise)
 
@@ -30,9 +43,11 @@ class ArrayBackend(Backend):
         x, above, below = map(self.code, expression.args)
         return self.where(f"{x} >= 0", above, below)
 
+    def shape(self, *lengths: object) -> str:
+        return f"(*batch, {', '.join(map(str, lengths))})" if lengths else "batch"
+
     def zeros(self, *lengths: object) -> str:
-        shape = f"(*batch, {', '.join(map(str, lengths))})" if lengths else "batch"
-        return f"{self.library}.zeros({shape}{self.like})"
+        return f"{self.library}.zeros({self.shape(*lengths)}{self.like})"
 
     def function(self, routine: Routine) -> Iterator[str]:
         yield f"def {routine.name}({', '.join(f'{a}: Any' for a in routine.arguments)}) -> Any:"
@@ -47,15 +62,16 @@ class ArrayBackend(Backend):
         )
 
         yield from self.convert(routine.arguments)
-        if partial or has_blocks:
-            shapes = (f"{a}.shape[:-{r}]" if (r := self.rank(a)) else f"{a}.shape" for a in routine.arguments)
-            yield f"batch = {self.library}.broadcast_shapes({', '.join(shapes)})"
+        yield from self.shortcut(routine)
         if has_blocks or has_identity or any(map(self.rank, partial)):
             yield f"p = {next(filter(self.rank, routine.arguments))}.shape[-1]"
         if has_identity:
             yield f"{IDENTITY} = {self.library}.eye(p{self.like})"
         for name, value in routine.steps:
             yield f"{name} = {self.code(value)}"
+        if partial or has_blocks:
+            complete = [o for o in routine.outputs if isinstance(o, sp.Symbol) and o not in partial]
+            yield f"batch = {self.batch(complete[:1] or routine.arguments)}"
 
         results = []
         for output in routine.outputs:
@@ -63,8 +79,7 @@ class ArrayBackend(Backend):
                 yield from self.matrix(output)
                 results.append("matrix")
             else:
-                padding = f" + {self.zeros(*'p' * self.rank(output))}" if output in partial else ""
-                results.append(self.code(output) + padding)
+                results.append(self.spread(output) if output in partial else self.code(output))
         if routine.returns_tuple:
             yield from ("return (", *(f"    {code}," for code in results), ")")
         else:

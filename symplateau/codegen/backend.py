@@ -31,6 +31,7 @@ class Routine:
     outputs: Sequence[Any]  # expressions, or `Blocks`
     returns_tuple: bool
     ranks: Mapping[sp.Symbol, int]  # of the steps
+    operations: int
 
 
 class Backend(CodePrinter):
@@ -101,6 +102,13 @@ class Backend(CodePrinter):
         return self._print_Rational(number)
 
     _print_Half = _print_Zero = _print_Integer
+
+    def _print_Mul(self, expression: sp.Expr) -> str:
+        constants, others = sp.sift(expression.args, lambda factor: factor.is_number, binary=True)
+        if self.folds_constants and not all(constant.is_Number for constant in constants):
+            constant = textbook(sp.Mul(*constants)).evalf(30)
+            expression = sp.Mul(constant, *others, evaluate=False)
+        return super()._print_Mul(expression)
 
     def _print_Add(self, expression: sp.Expr) -> str:
         terms = expression.args

@@ -1,5 +1,6 @@
 """Turn expressions into the source of a module, and load it."""
 
+import graphlib
 import importlib
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -103,10 +104,22 @@ def rename(expression: Any, names: dict[sp.Symbol, sp.Symbol]) -> sp.Expr:
 def _routine(kernel: Kernel, backend: Backend) -> Routine:
     returns_tuple = isinstance(kernel.outputs, list | tuple)
     outputs = list(kernel.outputs) if returns_tuple else [kernel.outputs]
-    groups = [list(o.entries) if isinstance(o, Blocks) else [sp.S(o)] for o in outputs]
-    entries = [backend.prepare(entry) for group in groups for entry in group]
-    shared, flat = sp.cse(entries, sp.numbered_symbols("t", real=True))
-    steps = [*((name, backend.prepare(value)) for name, value in kernel.steps), *shared]
+    entries = [entry for o in outputs for entry in (o.entries if isinstance(o, Blocks) else [sp.S(o)])]
+    named = dict(kernel.steps)
+    prepared = [backend.prepare(value) for value in [*named.values(), *entries]]
+    shared, reduced = sp.cse(prepared, sp.numbered_symbols("t", real=True, exclude=named))
+    values, flat = dict(zip(named, reduced, strict=False)) | dict(shared), reduced[len(named) :]
+    on_numbers = not any(map(rank, kernel.arguments))
+    inlined: dict[sp.Symbol, sp.Expr] = {}
+    for name, value in shared:
+        # A constant merges with the others of its product, and a reciprocal would cost a rounding.
+        is_constant = value.xreplace(inlined).is_number and backend.folds_constants
+        if is_constant or (on_numbers and value.is_Pow and value.base.is_Symbol and value.exp == -1):
+            inlined[name] = values.pop(name).xreplace(inlined)
+    values = {name: value.xreplace(inlined) for name, value in values.items()}
+    flat = [entry.xreplace(inlined) for entry in flat]
+    uses = {name: sorted(value.free_symbols & values.keys(), key=str) for name, value in values.items()}
+    steps = [(name, values[name]) for name in graphlib.TopologicalSorter(uses).static_order()]
     ranks: dict[sp.Symbol, int] = {}
     for name, value in steps:
         ranks[name] = rank(value, ranks)
@@ -118,6 +131,6 @@ def _routine(kernel: Kernel, backend: Backend) -> Routine:
         else next(remaining)
         for o in outputs
     ]
-    operations = sum(sp.count_ops(e) for e in [*(value for _, value in steps), *flat])
+    operations = sum(map(sp.count_ops, [*values.values(), *flat]))
     doc = f"{textwrap.fill(kernel.doc, 100, subsequent_indent='    ')}\n\n    Operations: {operations}."
-    return Routine(kernel.name, doc, kernel.arguments, steps, outputs, returns_tuple, ranks)
+    return Routine(kernel.name, doc, kernel.arguments, steps, outputs, returns_tuple, ranks, operations)

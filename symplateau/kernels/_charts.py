@@ -7,25 +7,29 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _MANY, _in_blocks, _spread, _vectors
+
 
 def wei_to_xi(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
     """Wei et al. (1.6), (3.1): (w, v, u, z).
 
     Operations: 9.
     """
-    w1 = np.asarray(w1, dtype=float)
-    w2 = np.asarray(w2, dtype=float)
+    w1 = _vectors(w1)
+    w2 = _vectors(w2)
     v1 = np.asarray(v1, dtype=float)
     v2 = np.asarray(v2, dtype=float)
-    batch = np.broadcast_shapes(w1.shape[:-1], w2.shape[:-1], v1.shape, v2.shape)
+    if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY:
+        return _in_blocks(wei_to_xi, [1, 1, 0, 0], w1, w2, v1, v2)
     p = w1.shape[-1]
     t0 = v1 + v2
     t1 = 1/t0
+    batch = np.broadcast(w1[..., 0], w2[..., 0], v1, v2).shape
     return (
         t1[..., None]*(v1[..., None]*w1 + v2[..., None]*w2),
-        t0 + np.zeros(batch),
-        -w1 + w2 + np.zeros((*batch, p)),
-        t1*(v1 - v2) + np.zeros(batch),
+        _spread(t0, batch),
+        _spread(-w1 + w2, (*batch, p)),
+        _spread(t1*(v1 - v2), batch),
     )
 
 
@@ -34,21 +38,23 @@ def wei_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
 
     Operations: 11.
     """
-    w = np.asarray(w, dtype=float)
+    w = _vectors(w)
     v = np.asarray(v, dtype=float)
-    u = np.asarray(u, dtype=float)
+    u = _vectors(u)
     z = np.asarray(z, dtype=float)
-    batch = np.broadcast_shapes(w.shape[:-1], v.shape, u.shape[:-1], z.shape)
+    if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY:
+        return _in_blocks(wei_to_theta, [1, 0, 1, 0], w, v, u, z)
     p = w.shape[-1]
     t0 = z - 1
     t1 = (1/2)*u
     t2 = z + 1
     t3 = (1/2)*v
+    batch = np.broadcast(w[..., 0], v, u[..., 0], z).shape
     return (
-        t0[..., None]*t1 + w + np.zeros((*batch, p)),
-        t2[..., None]*t1 + w + np.zeros((*batch, p)),
-        t2*t3 + np.zeros(batch),
-        -t0*t3 + np.zeros(batch),
+        _spread(t0[..., None]*t1 + w, (*batch, p)),
+        _spread(t2[..., None]*t1 + w, (*batch, p)),
+        _spread(t2*t3, batch),
+        _spread(-t0*t3, batch),
     )
 
 
@@ -57,11 +63,12 @@ def wei_jacobian(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
 
     Operations: 19.
     """
-    w1 = np.asarray(w1, dtype=float)
-    w2 = np.asarray(w2, dtype=float)
+    w1 = _vectors(w1)
+    w2 = _vectors(w2)
     v1 = np.asarray(v1, dtype=float)
     v2 = np.asarray(v2, dtype=float)
-    batch = np.broadcast_shapes(w1.shape[:-1], w2.shape[:-1], v1.shape, v2.shape)
+    if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY:
+        return _in_blocks(wei_jacobian, [1, 1, 0, 0], w1, w2, v1, v2)
     p = w1.shape[-1]
     eye = np.eye(p)
     t0 = v1 + v2
@@ -69,6 +76,7 @@ def wei_jacobian(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
     t2 = 1/t0**2
     t3 = t2*v2
     t4 = t2*v1
+    batch = np.broadcast(w1[..., 0], w2[..., 0], v1, v2).shape
     matrix = np.zeros((*batch, 2*p + 2, 2*p + 2))
     matrix[..., 0:p, 0:p] = v1[..., None, None]*t1
     matrix[..., 0:p, p:2*p] = v2[..., None, None]*t1
@@ -88,48 +96,53 @@ def center_to_xi(w1: Any, w2: Any, v1: Any, v2: Any, w_star: Any, v_star: Any) -
 
     Operations: 15.
     """
-    w1 = np.asarray(w1, dtype=float)
-    w2 = np.asarray(w2, dtype=float)
+    w1 = _vectors(w1)
+    w2 = _vectors(w2)
     v1 = np.asarray(v1, dtype=float)
     v2 = np.asarray(v2, dtype=float)
-    w_star = np.asarray(w_star, dtype=float)
+    w_star = _vectors(w_star)
     v_star = np.asarray(v_star, dtype=float)
-    batch = np.broadcast_shapes(w1.shape[:-1], w2.shape[:-1], v1.shape, v2.shape, w_star.shape[:-1], v_star.shape)
+    if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY or w_star.size > _MANY*w_star.shape[-1] or v_star.size > _MANY:
+        return _in_blocks(center_to_xi, [1, 1, 0, 0, 1, 0], w1, w2, v1, v2, w_star, v_star)
     t0 = 1/v_star
     t1 = -w_star
     t2 = t1 + w1
     t3 = t1 + w2
+    batch = np.broadcast(w1[..., 0], w2[..., 0], v1, v2, w_star[..., 0], v_star).shape
     return (
         t0[..., None]*(v1[..., None]*t2 + v2[..., None]*t3) + w_star,
-        v1 + v2 + np.zeros(batch),
+        _spread(v1 + v2, batch),
         t0[..., None]*(v2[..., None]*t2 + (-v1)[..., None]*t3),
-        v1 - v2 + np.zeros(batch),
+        _spread(v1 - v2, batch),
     )
 
 
 def center_to_theta(w: Any, v: Any, u: Any, z: Any, w_star: Any, v_star: Any) -> Any:
     """The center chart (3.5): (w1, w2, v1, v2).
 
-    Operations: 20.
+    Operations: 22.
     """
-    w = np.asarray(w, dtype=float)
+    w = _vectors(w)
     v = np.asarray(v, dtype=float)
-    u = np.asarray(u, dtype=float)
+    u = _vectors(u)
     z = np.asarray(z, dtype=float)
-    w_star = np.asarray(w_star, dtype=float)
+    w_star = _vectors(w_star)
     v_star = np.asarray(v_star, dtype=float)
-    batch = np.broadcast_shapes(w.shape[:-1], v.shape, u.shape[:-1], z.shape, w_star.shape[:-1], v_star.shape)
-    a = w - w_star
-    t0 = v + z
-    t1 = v_star/(v**2 + z**2)
-    t2 = t0*t1
-    t3 = -v + z
-    t4 = t1*t3
+    if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY or w_star.size > _MANY*w_star.shape[-1] or v_star.size > _MANY:
+        return _in_blocks(center_to_theta, [1, 0, 1, 0, 1, 0], w, v, u, z, w_star, v_star)
+    t0 = -w_star
+    t1 = v + z
+    t2 = v_star/(v**2 + z**2)
+    t4 = -v + z
+    a = t0 + w
+    t3 = t1*t2
+    t5 = t2*t4
+    batch = np.broadcast(w[..., 0], v, u[..., 0], z, w_star[..., 0], v_star).shape
     return (
-        t2[..., None]*a + (-t4)[..., None]*u + w_star,
-        (-t2)[..., None]*u + (-t4)[..., None]*a + w_star,
-        (1/2)*t0 + np.zeros(batch),
-        -1/2*t3 + np.zeros(batch),
+        t3[..., None]*a + (-t5)[..., None]*u + w_star,
+        -t0 + (-t3)[..., None]*u + (-t5)[..., None]*a,
+        _spread((1/2)*t1, batch),
+        _spread(-1/2*t4, batch),
     )
 
 
@@ -138,22 +151,24 @@ def center_jacobian(w1: Any, w2: Any, v1: Any, v2: Any, w_star: Any, v_star: Any
 
     Operations: 13.
     """
-    w1 = np.asarray(w1, dtype=float)
-    w2 = np.asarray(w2, dtype=float)
+    w1 = _vectors(w1)
+    w2 = _vectors(w2)
     v1 = np.asarray(v1, dtype=float)
     v2 = np.asarray(v2, dtype=float)
-    w_star = np.asarray(w_star, dtype=float)
+    w_star = _vectors(w_star)
     v_star = np.asarray(v_star, dtype=float)
-    batch = np.broadcast_shapes(w1.shape[:-1], w2.shape[:-1], v1.shape, v2.shape, w_star.shape[:-1], v_star.shape)
+    if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY or w_star.size > _MANY*w_star.shape[-1] or v_star.size > _MANY:
+        return _in_blocks(center_jacobian, [1, 1, 0, 0, 1, 0], w1, w2, v1, v2, w_star, v_star)
     p = w1.shape[-1]
     eye = np.eye(p)
     t0 = 1/v_star
     t1 = t0[..., None, None]*eye
+    t4 = (-t0)[..., None]*w_star
     t2 = v1[..., None, None]*t1
     t3 = v2[..., None, None]*t1
-    t4 = (-t0)[..., None]*w_star
     t5 = t0[..., None]*w1 + t4
     t6 = t0[..., None]*w2 + t4
+    batch = np.broadcast(w1[..., 0], w2[..., 0], v1, v2, w_star[..., 0], v_star).shape
     matrix = np.zeros((*batch, 2*p + 2, 2*p + 2))
     matrix[..., 0:p, 0:p] = t2
     matrix[..., 0:p, p:2*p] = t3
@@ -175,18 +190,20 @@ def proposition1_to_xi(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
 
     Operations: 7.
     """
-    w1 = np.asarray(w1, dtype=float)
-    w2 = np.asarray(w2, dtype=float)
+    w1 = _vectors(w1)
+    w2 = _vectors(w2)
     v1 = np.asarray(v1, dtype=float)
     v2 = np.asarray(v2, dtype=float)
-    batch = np.broadcast_shapes(w1.shape[:-1], w2.shape[:-1], v1.shape, v2.shape)
+    if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY:
+        return _in_blocks(proposition1_to_xi, [1, 1, 0, 0], w1, w2, v1, v2)
     p = w1.shape[-1]
     t0 = v1 + v2
+    batch = np.broadcast(w1[..., 0], w2[..., 0], v1, v2).shape
     return (
         (1/t0)[..., None]*(v1[..., None]*w1 + v2[..., None]*w2),
-        t0 + np.zeros(batch),
-        w1 - w2 + np.zeros((*batch, p)),
-        v1 - v2 + np.zeros(batch),
+        _spread(t0, batch),
+        _spread(w1 - w2, (*batch, p)),
+        _spread(v1 - v2, batch),
     )
 
 
@@ -195,19 +212,21 @@ def proposition1_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
 
     Operations: 11.
     """
-    w = np.asarray(w, dtype=float)
+    w = _vectors(w)
     v = np.asarray(v, dtype=float)
-    u = np.asarray(u, dtype=float)
+    u = _vectors(u)
     z = np.asarray(z, dtype=float)
-    batch = np.broadcast_shapes(w.shape[:-1], v.shape, u.shape[:-1], z.shape)
+    if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY:
+        return _in_blocks(proposition1_to_theta, [1, 0, 1, 0], w, v, u, z)
     t0 = -v + z
     t1 = ((1/2)/v)[..., None]*u
     t2 = v + z
+    batch = np.broadcast(w[..., 0], v, u[..., 0], z).shape
     return (
         (-t0)[..., None]*t1 + w,
         (-t2)[..., None]*t1 + w,
-        (1/2)*t2 + np.zeros(batch),
-        -1/2*t0 + np.zeros(batch),
+        _spread((1/2)*t2, batch),
+        _spread(-1/2*t0, batch),
     )
 
 
@@ -216,17 +235,19 @@ def proposition1_jacobian(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
 
     Operations: 17.
     """
-    w1 = np.asarray(w1, dtype=float)
-    w2 = np.asarray(w2, dtype=float)
+    w1 = _vectors(w1)
+    w2 = _vectors(w2)
     v1 = np.asarray(v1, dtype=float)
     v2 = np.asarray(v2, dtype=float)
-    batch = np.broadcast_shapes(w1.shape[:-1], w2.shape[:-1], v1.shape, v2.shape)
+    if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY:
+        return _in_blocks(proposition1_jacobian, [1, 1, 0, 0], w1, w2, v1, v2)
     p = w1.shape[-1]
     eye = np.eye(p)
     t0 = v1 + v2
     t1 = (1/t0)[..., None, None]*eye
     t2 = 1/t0**2
     t3 = t2*v2
+    batch = np.broadcast(w1[..., 0], w2[..., 0], v1, v2).shape
     matrix = np.zeros((*batch, 2*p + 2, 2*p + 2))
     matrix[..., 0:p, 0:p] = v1[..., None, None]*t1
     matrix[..., 0:p, p:2*p] = v2[..., None, None]*t1
@@ -246,19 +267,19 @@ def theorem1_to_xi(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
 
     Operations: 6.
     """
-    w1 = np.asarray(w1, dtype=float)
-    w2 = np.asarray(w2, dtype=float)
+    w1 = _vectors(w1)
+    w2 = _vectors(w2)
     v1 = np.asarray(v1, dtype=float)
     v2 = np.asarray(v2, dtype=float)
-    batch = np.broadcast_shapes(w1.shape[:-1], w2.shape[:-1], v1.shape, v2.shape)
     p = w1.shape[-1]
     t0 = (1/2)*w1
     t1 = (1/2)*w2
+    batch = np.broadcast(w1[..., 0], w2[..., 0], v1, v2).shape
     return (
-        t0 + t1 + np.zeros((*batch, p)),
-        v1 + v2 + np.zeros(batch),
-        t0 - t1 + np.zeros((*batch, p)),
-        v1 - v2 + np.zeros(batch),
+        _spread(t0 + t1, (*batch, p)),
+        _spread(v1 + v2, batch),
+        _spread(t0 - t1, (*batch, p)),
+        _spread(v1 - v2, batch),
     )
 
 
@@ -267,17 +288,19 @@ def theorem1_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
 
     Operations: 7.
     """
-    w = np.asarray(w, dtype=float)
+    w = _vectors(w)
     v = np.asarray(v, dtype=float)
-    u = np.asarray(u, dtype=float)
+    u = _vectors(u)
     z = np.asarray(z, dtype=float)
-    batch = np.broadcast_shapes(w.shape[:-1], v.shape, u.shape[:-1], z.shape)
+    if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY:
+        return _in_blocks(theorem1_to_theta, [1, 0, 1, 0], w, v, u, z)
     p = w.shape[-1]
+    batch = np.broadcast(w[..., 0], v, u[..., 0], z).shape
     return (
-        u + w + np.zeros((*batch, p)),
-        -u + w + np.zeros((*batch, p)),
-        (1/2)*(v + z) + np.zeros(batch),
-        -1/2*(-v + z) + np.zeros(batch),
+        _spread(u + w, (*batch, p)),
+        _spread(-u + w, (*batch, p)),
+        _spread((1/2)*(v + z), batch),
+        _spread(-1/2*(-v + z), batch),
     )
 
 
@@ -286,14 +309,14 @@ def theorem1_jacobian(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
 
     Operations: 3.
     """
-    w1 = np.asarray(w1, dtype=float)
-    w2 = np.asarray(w2, dtype=float)
+    w1 = _vectors(w1)
+    w2 = _vectors(w2)
     v1 = np.asarray(v1, dtype=float)
     v2 = np.asarray(v2, dtype=float)
-    batch = np.broadcast_shapes(w1.shape[:-1], w2.shape[:-1], v1.shape, v2.shape)
     p = w1.shape[-1]
     eye = np.eye(p)
     t0 = (1/2)*eye
+    batch = np.broadcast(w1[..., 0], w2[..., 0], v1, v2).shape
     matrix = np.zeros((*batch, 2*p + 2, 2*p + 2))
     matrix[..., 0:p, 0:p] = t0
     matrix[..., 0:p, p:2*p] = t0

@@ -7,17 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _MANY, _in_blocks, _spread, _times, _vectors
+
 
 def parting_gain(lam: Any, u: Any, g: Any, H: Any) -> Any:
     """The fall of the data's loss, to second order, as a copy of share lam parts by u and z; g is Mᵀz.
 
-    Operations: 7.
+    Operations: 8.
     """
     lam = np.asarray(lam, dtype=float)
-    u = np.asarray(u, dtype=float)
-    g = np.asarray(g, dtype=float)
+    u = _vectors(u)
+    g = _vectors(g)
     H = np.asarray(H, dtype=float)
-    return (1/2)*lam*(lam - 1)*np.einsum("...ij,...i,...j->...", H, u, u) - np.einsum("...i,...i->...", g, u)
+    if lam.size > _MANY or u.size > _MANY*u.shape[-1] or g.size > _MANY*g.shape[-1]:
+        return _in_blocks(parting_gain, [0, 1, 1, 2], lam, u, g, H)
+    return (1/2)*lam*(lam - 1)*np.einsum("...i,...i->...", _times(H, u), u) - np.einsum("...i,...i->...", g, u)
 
 
 def parting_curvatures(lam: Any, k: Any) -> Any:
@@ -28,12 +32,14 @@ def parting_curvatures(lam: Any, k: Any) -> Any:
     """
     lam = np.asarray(lam, dtype=float)
     k = np.asarray(k, dtype=float)
-    batch = np.broadcast_shapes(lam.shape, k.shape)
+    if lam.size > _MANY or k.size > _MANY:
+        return _in_blocks(parting_curvatures, [0, 0], lam, k)
+    batch = np.broadcast(lam, k).shape
     return (
-        -lam*(lam - 1) + np.zeros(batch),
+        _spread(-lam*(lam - 1), batch),
         1 + np.zeros(batch),
         (k*lam**2 - 2*lam + 1)/k,
-        k**2/(k - 1) + np.zeros(batch),
+        _spread(k**2/(k - 1), batch),
     )
 
 
@@ -45,11 +51,11 @@ def copy_curvatures(lam: Any, k: Any) -> Any:
     """
     lam = np.asarray(lam, dtype=float)
     k = np.asarray(k, dtype=float)
-    batch = np.broadcast_shapes(lam.shape, k.shape)
+    batch = np.broadcast(lam, k).shape
     return (
         lam + np.zeros(batch),
         1 + np.zeros(batch),
-        1/k + np.zeros(batch),
+        _spread(1/k, batch),
         k + np.zeros(batch),
     )
 

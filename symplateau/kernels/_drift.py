@@ -7,25 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _MANY, _in_blocks, _spread, _times, _vectors
+
 
 def drift_forms(a: Any, b: Any, F: Any, G: Any, v_star: Any, H: Any) -> Any:
     """(u', z') at u = c = 0 about ξ_1, as quadratic forms in the fast offsets and the forces F and G.
 
     Operations: 14.
     """
-    a = np.asarray(a, dtype=float)
+    a = _vectors(a)
     b = np.asarray(b, dtype=float)
     F = np.asarray(F, dtype=float)
-    G = np.asarray(G, dtype=float)
+    G = _vectors(G)
     v_star = np.asarray(v_star, dtype=float)
     H = np.asarray(H, dtype=float)
-    batch = np.broadcast_shapes(a.shape[:-1], b.shape, F.shape, G.shape[:-1], v_star.shape, H.shape[:-2])
+    if a.size > _MANY*a.shape[-1] or b.size > _MANY or F.size > _MANY or G.size > _MANY*G.shape[-1] or v_star.size > _MANY:
+        return _in_blocks(drift_forms, [1, 0, 0, 1, 0, 2], a, b, F, G, v_star, H)
     p = a.shape[-1]
     t0 = 1/v_star
-    t1 = (1/2)*t0
+    t1 = _times(H, a)
+    t2 = (1/2)*t0
+    batch = np.broadcast(a[..., 0], b, F, G[..., 0], v_star, H[..., 0, 0]).shape
     return (
-        (-F*t0)[..., None]*a + (-b*t1)[..., None]*np.einsum("...ij,...j->...i", H, a) + np.zeros((*batch, p)),
-        -t1*np.einsum("...ij,...i,...j->...", H, a, a) - np.einsum("...i,...i->...", G, a) + np.zeros(batch),
+        _spread((-F*t0)[..., None]*a + (-b*t2)[..., None]*t1, (*batch, p)),
+        _spread(-t2*np.einsum("...i,...i->...", t1, a) - np.einsum("...i,...i->...", G, a), batch),
     )
 
 
@@ -34,10 +39,10 @@ def drift_ito(g_w: Any, g_v: Any, v_star: Any) -> Any:
 
     Operations: 2.
     """
-    g_w = np.asarray(g_w, dtype=float)
+    g_w = _vectors(g_w)
     g_v = np.asarray(g_v, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    batch = np.broadcast_shapes(g_w.shape[:-1], g_v.shape, v_star.shape)
+    batch = np.broadcast(g_w[..., 0], g_v, v_star).shape
     return (
         (g_v/v_star)[..., None]*g_w,
         0 + np.zeros(batch),

@@ -7,54 +7,64 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _MANY, _in_blocks, _spread, _times, _vectors
+
 
 def expansion_at_1(a: Any, b: Any, u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     """(3.7) and (3.8): (u', z') to second order in the offsets (a, b, u, c) from ξ_1.
 
-    Operations: 36.
+    Operations: 38.
     """
-    a = np.asarray(a, dtype=float)
+    a = _vectors(a)
     b = np.asarray(b, dtype=float)
-    u = np.asarray(u, dtype=float)
+    u = _vectors(u)
     c = np.asarray(c, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
     H = np.asarray(H, dtype=float)
-    P = np.asarray(P, dtype=float)
+    P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
     R = np.asarray(R, dtype=float)
-    batch = np.broadcast_shapes(a.shape[:-1], b.shape, u.shape[:-1], c.shape, v_star.shape, H.shape[:-2], P.shape[:-1], Q.shape[:-2], R.shape)
+    if a.size > _MANY*a.shape[-1] or b.size > _MANY or u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
+        return _in_blocks(expansion_at_1, [1, 0, 1, 0, 0, 2, 1, 2, 0], a, b, u, c, v_star, H, P, Q, R)
     p = a.shape[-1]
     t0 = 1/v_star
     t1 = R*b
     t2 = np.einsum("...i,...i->...", P, a)
-    t3 = (1/2)*b - 1/2*c
+    t3 = _times(H, a)
+    t4 = (1/2)*b - 1/2*c
+    t5 = _times(H, u)
+    batch = np.broadcast(a[..., 0], b, u[..., 0], c, v_star, H[..., 0, 0], P[..., 0], Q[..., 0, 0], R).shape
     return (
-        t0[..., None]*((-t1)[..., None]*a + (-t1)[..., None]*u + (-t2)[..., None]*a + (-t2)[..., None]*u + (-t3)[..., None]*np.einsum("...ij,...j->...i", H, a) + (-t3)[..., None]*np.einsum("...ij,...j->...i", H, u)) + np.zeros((*batch, p)),
-        t0*(-b*t2 - b*np.einsum("...i,...i->...", P, u) - 1/2*np.einsum("...ij,...i,...j->...", H, a, a) + (1/2)*np.einsum("...ij,...i,...j->...", H, u, u) - np.einsum("...ij,...i,...j->...", Q, a, a) - np.einsum("...ij,...i,...j->...", Q, a, u)) + np.zeros(batch),
+        _spread(t0[..., None]*((-t1)[..., None]*a + (-t1)[..., None]*u + (-t2)[..., None]*a + (-t2)[..., None]*u + (-t4)[..., None]*t3 + (-t4)[..., None]*t5), (*batch, p)),
+        _spread(t0*(-b*t2 - b*np.einsum("...i,...i->...", P, u) - 1/2*np.einsum("...i,...i->...", t3, a) + (1/2)*np.einsum("...i,...i->...", t5, u) - np.einsum("...i,...i->...", _times(Q, a), a) - np.einsum("...i,...i->...", _times(Q, u), a)), batch),
     )
 
 
 def expansion_at_0(a: Any, b: Any, u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     """(3.7) and (3.8): (u', z') to second order in the offsets (a, b, u, c) from ξ_0.
 
-    Operations: 35.
+    Operations: 37.
     """
-    a = np.asarray(a, dtype=float)
+    a = _vectors(a)
     b = np.asarray(b, dtype=float)
-    u = np.asarray(u, dtype=float)
+    u = _vectors(u)
     c = np.asarray(c, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
     H = np.asarray(H, dtype=float)
-    P = np.asarray(P, dtype=float)
+    P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
     R = np.asarray(R, dtype=float)
-    batch = np.broadcast_shapes(a.shape[:-1], b.shape, u.shape[:-1], c.shape, v_star.shape, H.shape[:-2], P.shape[:-1], Q.shape[:-2], R.shape)
+    if a.size > _MANY*a.shape[-1] or b.size > _MANY or u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
+        return _in_blocks(expansion_at_0, [1, 0, 1, 0, 0, 2, 1, 2, 0], a, b, u, c, v_star, H, P, Q, R)
     p = a.shape[-1]
     t0 = 1/v_star
     t1 = R*b
     t2 = np.einsum("...i,...i->...", P, a)
-    t3 = (1/2)*b + (1/2)*c
+    t3 = _times(H, a)
+    t4 = (1/2)*b + (1/2)*c
+    t5 = _times(H, u)
+    batch = np.broadcast(a[..., 0], b, u[..., 0], c, v_star, H[..., 0, 0], P[..., 0], Q[..., 0, 0], R).shape
     return (
-        t0[..., None]*(t1[..., None]*a + (-t1)[..., None]*u + t2[..., None]*a + (-t2)[..., None]*u + t3[..., None]*np.einsum("...ij,...j->...i", H, a) + (-t3)[..., None]*np.einsum("...ij,...j->...i", H, u)) + np.zeros((*batch, p)),
-        t0*(b*t2 - b*np.einsum("...i,...i->...", P, u) + (1/2)*np.einsum("...ij,...i,...j->...", H, a, a) - 1/2*np.einsum("...ij,...i,...j->...", H, u, u) + np.einsum("...ij,...i,...j->...", Q, a, a) - np.einsum("...ij,...i,...j->...", Q, a, u)) + np.zeros(batch),
+        _spread(t0[..., None]*(t1[..., None]*a + (-t1)[..., None]*u + t2[..., None]*a + (-t2)[..., None]*u + t4[..., None]*t3 + (-t4)[..., None]*t5), (*batch, p)),
+        _spread(t0*(b*t2 - b*np.einsum("...i,...i->...", P, u) + (1/2)*np.einsum("...i,...i->...", t3, a) - 1/2*np.einsum("...i,...i->...", t5, u) + np.einsum("...i,...i->...", _times(Q, a), a) - np.einsum("...i,...i->...", _times(Q, u), a)), batch),
     )

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from ._helpers import _MANY, _in_blocks, _spread, _vectors
+
 
 def tanh(a: Any) -> Any:
     """φ(a).
@@ -24,6 +26,8 @@ def tanh_jet1(a: Any) -> Any:
     Operations: 9.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(tanh_jet1, [0], a)
     t0 = np.exp(-2*np.abs(a))
     return (
         np.tanh(a),
@@ -37,6 +41,8 @@ def tanh_jet2(a: Any) -> Any:
     Operations: 12.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(tanh_jet2, [0], a)
     t0 = np.tanh(a)
     t1 = np.exp(-2*np.abs(a))
     t2 = t1/(t1 + 1)**2
@@ -53,6 +59,8 @@ def tanh_jet3(a: Any) -> Any:
     Operations: 16.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(tanh_jet3, [0], a)
     t0 = np.tanh(a)
     t1 = np.exp(-2*np.abs(a))
     t2 = t1/(t1 + 1)**2
@@ -72,6 +80,8 @@ def logistic(a: Any) -> Any:
     Operations: 7.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(logistic, [0], a)
     t0 = np.exp(-np.abs(a))
     return np.maximum(t0, np.sign(a))/(t0 + 1)
 
@@ -82,6 +92,8 @@ def logistic_jet1(a: Any) -> Any:
     Operations: 9.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(logistic_jet1, [0], a)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
     return (
@@ -96,6 +108,8 @@ def logistic_jet2(a: Any) -> Any:
     Operations: 13.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(logistic_jet2, [0], a)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
     t2 = t0/t1**2
@@ -112,10 +126,12 @@ def logistic_jet3(a: Any) -> Any:
     Operations: 19.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(logistic_jet3, [0], a)
     t0 = np.exp(-np.abs(a))
+    t3 = np.tanh((1/2)*a)
     t1 = t0 + 1
     t2 = t0/t1**2
-    t3 = np.tanh((1/2)*a)
     return (
         np.maximum(t0, np.sign(a))/t1,
         t2,
@@ -130,6 +146,8 @@ def sgm(a: Any) -> Any:
     Operations: 9.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(sgm, [0], a)
     t0 = np.exp(-2*np.abs(a))
     return np.maximum(t0, np.sign(2*a))/(t0 + 1)
 
@@ -140,6 +158,8 @@ def sgm_jet1(a: Any) -> Any:
     Operations: 12.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(sgm_jet1, [0], a)
     t0 = np.exp(-2*np.abs(a))
     t1 = t0 + 1
     return (
@@ -154,6 +174,8 @@ def sgm_jet2(a: Any) -> Any:
     Operations: 16.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(sgm_jet2, [0], a)
     t0 = np.exp(-2*np.abs(a))
     t1 = t0 + 1
     t2 = t0/t1**2
@@ -170,10 +192,12 @@ def sgm_jet3(a: Any) -> Any:
     Operations: 20.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(sgm_jet3, [0], a)
     t0 = np.exp(-2*np.abs(a))
+    t3 = np.tanh(a)
     t1 = t0 + 1
     t2 = t0/t1**2
-    t3 = np.tanh(a)
     t4 = 4*t2
     return (
         np.maximum(t0, np.sign(2*a))/t1,
@@ -198,9 +222,11 @@ def erf_jet1(a: Any) -> Any:
     Operations: 7.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(erf_jet1, [0], a)
     return (
         scipy.special.erf(a),
-        2*np.exp(-a**2)/np.sqrt(np.pi),
+        1.1283791670955126*np.exp(-a**2),
     )
 
 
@@ -210,7 +236,9 @@ def erf_jet2(a: Any) -> Any:
     Operations: 11.
     """
     a = np.asarray(a, dtype=float)
-    t0 = np.exp(-a**2)/np.sqrt(np.pi)
+    if a.size > _MANY:
+        return _in_blocks(erf_jet2, [0], a)
+    t0 = 0.5641895835477563*np.exp(-a**2)
     return (
         scipy.special.erf(a),
         2*t0,
@@ -224,14 +252,15 @@ def erf_jet3(a: Any) -> Any:
     Operations: 14.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(erf_jet3, [0], a)
     t0 = a**2
-    t1 = np.exp(-t0)/np.sqrt(np.pi)
-    t2 = 4*t1
+    t1 = 0.5641895835477563*np.exp(-t0)
     return (
         scipy.special.erf(a),
         2*t1,
-        -a*t2,
-        8*t0*t1 - t2,
+        -4*a*t1,
+        t1*(8*t0 - 4),
     )
 
 
@@ -250,6 +279,8 @@ def softplus_jet1(a: Any) -> Any:
     Operations: 10.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(softplus_jet1, [0], a)
     t0 = np.exp(-np.abs(a))
     return (
         np.maximum(a, 0) + np.log1p(t0),
@@ -263,6 +294,8 @@ def softplus_jet2(a: Any) -> Any:
     Operations: 12.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(softplus_jet2, [0], a)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
     return (
@@ -278,6 +311,8 @@ def softplus_jet3(a: Any) -> Any:
     Operations: 16.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(softplus_jet3, [0], a)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
     t2 = t0/t1**2
@@ -295,8 +330,10 @@ def gelu(a: Any) -> Any:
     Operations: 7.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(gelu, [0], a)
     t0 = (1/2)*a
-    return t0*scipy.special.erfc(-np.sqrt(2)*t0)
+    return t0*scipy.special.erfc(-1.4142135623730951*t0)
 
 
 def gelu_jet1(a: Any) -> Any:
@@ -305,54 +342,53 @@ def gelu_jet1(a: Any) -> Any:
     Operations: 16.
     """
     a = np.asarray(a, dtype=float)
-    t0 = (1/2)*np.sqrt(2)*a
+    if a.size > _MANY:
+        return _in_blocks(gelu_jet1, [0], a)
+    t0 = 0.7071067811865476*a
     t1 = (1/2)*scipy.special.erfc(-t0)
     return (
         a*t1,
-        t0*np.exp(-1/2*a**2)/np.sqrt(np.pi) + t1,
+        0.5641895835477563*t0*np.exp(-1/2*a**2) + t1,
     )
 
 
 def gelu_jet2(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 2.
 
-    Operations: 23.
+    Operations: 22.
     """
     a = np.asarray(a, dtype=float)
-    t0 = np.sqrt(2)
-    t1 = (1/2)*a*t0
+    if a.size > _MANY:
+        return _in_blocks(gelu_jet2, [0], a)
+    t1 = 0.7071067811865476*a
+    t3 = (1/2)*a**2
     t2 = (1/2)*scipy.special.erfc(-t1)
-    t3 = 1/np.sqrt(np.pi)
-    t4 = (1/2)*a**2
-    t5 = np.exp(-t4)
-    t6 = t3*t5
+    t4 = 0.5641895835477563*np.exp(-t3)
     return (
         a*t2,
-        t1*t6 + t2,
-        t0*t3*t5 - t0*t4*t6,
+        t1*t4 + t2,
+        1.4142135623730951*t4*(1 - t3),
     )
 
 
 def gelu_jet3(a: Any) -> Any:
     """φ(a), and its derivatives in a up to order 3.
 
-    Operations: 29.
+    Operations: 27.
     """
     a = np.asarray(a, dtype=float)
-    t0 = np.sqrt(2)
-    t1 = (1/2)*t0
-    t2 = a*t1
-    t3 = (1/2)*scipy.special.erfc(-t2)
-    t4 = 1/np.sqrt(np.pi)
-    t5 = (1/2)*a**2
-    t6 = np.exp(-t5)
-    t7 = t4*t6
-    t8 = t0*t7
+    if a.size > _MANY:
+        return _in_blocks(gelu_jet3, [0], a)
+    t1 = 0.7071067811865476*a
+    t3 = (1/2)*a**2
+    t2 = (1/2)*scipy.special.erfc(-t1)
+    t4 = 0.5641895835477563*np.exp(-t3)
+    t5 = 1.4142135623730951*t4
     return (
-        a*t3,
-        t2*t7 + t3,
-        t0*t4*t6 - t5*t8,
-        a**3*t1*t7 - 2*a*t8,
+        a*t2,
+        t1*t4 + t2,
+        t5*(1 - t3),
+        t5*((1/2)*(a**2*a) - 2*a),
     )
 
 
@@ -362,6 +398,8 @@ def silu(a: Any) -> Any:
     Operations: 8.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(silu, [0], a)
     t0 = np.exp(-np.abs(a))
     return a*np.maximum(t0, np.sign(a))/(t0 + 1)
 
@@ -372,6 +410,8 @@ def silu_jet1(a: Any) -> Any:
     Operations: 12.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(silu_jet1, [0], a)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
     t2 = np.maximum(t0, np.sign(a))/t1
@@ -387,6 +427,8 @@ def silu_jet2(a: Any) -> Any:
     Operations: 17.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(silu_jet2, [0], a)
     t0 = np.exp(-np.abs(a))
     t1 = t0 + 1
     t2 = np.maximum(t0, np.sign(a))/t1
@@ -404,12 +446,14 @@ def silu_jet3(a: Any) -> Any:
     Operations: 26.
     """
     a = np.asarray(a, dtype=float)
+    if a.size > _MANY:
+        return _in_blocks(silu_jet3, [0], a)
     t0 = np.exp(-np.abs(a))
+    t5 = np.tanh((1/2)*a)
     t1 = t0 + 1
     t2 = np.maximum(t0, np.sign(a))/t1
     t3 = t0/t1**2
     t4 = a*t3
-    t5 = np.tanh((1/2)*a)
     return (
         a*t2,
         t2 + t4,
@@ -433,7 +477,7 @@ def identity_jet1(a: Any) -> Any:
     Operations: 0.
     """
     a = np.asarray(a, dtype=float)
-    batch = np.broadcast_shapes(a.shape)
+    batch = a.shape
     return (
         a,
         1 + np.zeros(batch),
@@ -446,7 +490,7 @@ def identity_jet2(a: Any) -> Any:
     Operations: 0.
     """
     a = np.asarray(a, dtype=float)
-    batch = np.broadcast_shapes(a.shape)
+    batch = a.shape
     return (
         a,
         1 + np.zeros(batch),
@@ -460,7 +504,7 @@ def identity_jet3(a: Any) -> Any:
     Operations: 0.
     """
     a = np.asarray(a, dtype=float)
-    batch = np.broadcast_shapes(a.shape)
+    batch = a.shape
     return (
         a,
         1 + np.zeros(batch),
@@ -521,8 +565,8 @@ def squared_jet2(y: Any, t: Any) -> Any:
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
-    batch = np.broadcast_shapes(y.shape, t.shape)
     t0 = -t + y
+    batch = t0.shape
     return (
         (1/2)*t0**2,
         t0,
@@ -537,6 +581,8 @@ def binary_cross_entropy(y: Any, t: Any) -> Any:
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
+    if y.size > _MANY or t.size > _MANY:
+        return _in_blocks(binary_cross_entropy, [0, 0], y, t)
     t0 = np.log1p(np.exp(-np.abs(y)))
     return t*(t0 + np.maximum(-y, 0)) + (1 - t)*(t0 + np.maximum(y, 0))
 
@@ -548,6 +594,8 @@ def binary_cross_entropy_jet1(y: Any, t: Any) -> Any:
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
+    if y.size > _MANY or t.size > _MANY:
+        return _in_blocks(binary_cross_entropy_jet1, [0, 0], y, t)
     t0 = -y
     t1 = np.exp(-np.abs(y))
     t2 = np.log1p(t1)
@@ -562,21 +610,22 @@ def binary_cross_entropy_jet1(y: Any, t: Any) -> Any:
 def binary_cross_entropy_jet2(y: Any, t: Any) -> Any:
     """ℓ(y, t) of each output y with target t, and its derivatives in y up to order 2.
 
-    Operations: 28.
+    Operations: 27.
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
-    batch = np.broadcast_shapes(y.shape, t.shape)
+    if y.size > _MANY or t.size > _MANY:
+        return _in_blocks(binary_cross_entropy_jet2, [0, 0], y, t)
     t0 = -y
     t1 = np.exp(-np.abs(y))
     t2 = np.log1p(t1)
     t3 = np.maximum(t1, np.sign(y))
     t4 = t1 + 1
-    t5 = 1/t4
+    batch = np.broadcast(y, t).shape
     return (
         t*(t2 + np.maximum(t0, 0)) + (1 - t)*(t2 + np.maximum(y, 0)),
-        -t*t3*t5 - t*t5*np.maximum(t1, np.sign(t0)) + t3*t5,
-        t1/t4**2 + np.zeros(batch),
+        -t*t3/t4 - t*np.maximum(t1, np.sign(t0))/t4 + t3/t4,
+        _spread(t1/t4**2, batch),
     )
 
 
@@ -597,6 +646,8 @@ def poisson_jet1(y: Any, t: Any) -> Any:
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
+    if y.size > _MANY or t.size > _MANY:
+        return _in_blocks(poisson_jet1, [0, 0], y, t)
     t0 = -np.exp(y)
     return (
         -t*y - t0,
@@ -611,13 +662,15 @@ def poisson_jet2(y: Any, t: Any) -> Any:
     """
     y = np.asarray(y, dtype=float)
     t = np.asarray(t, dtype=float)
-    batch = np.broadcast_shapes(y.shape, t.shape)
+    if y.size > _MANY or t.size > _MANY:
+        return _in_blocks(poisson_jet2, [0, 0], y, t)
     t0 = np.exp(y)
     t1 = -t0
+    batch = np.broadcast(y, t).shape
     return (
         -t*y - t1,
         -t - t1,
-        t0 + np.zeros(batch),
+        _spread(t0, batch),
     )
 
 
@@ -627,16 +680,18 @@ def softmax_cross_entropy_jet2(y: Any, t: Any) -> Any:
 
     Operations: 11.
     """
-    y = np.asarray(y, dtype=float)
-    t = np.asarray(t, dtype=float)
-    batch = np.broadcast_shapes(y.shape[:-1], t.shape[:-1])
+    y = _vectors(y)
+    t = _vectors(t)
+    if y.size > _MANY*y.shape[-1] or t.size > _MANY*t.shape[-1]:
+        return _in_blocks(softmax_cross_entropy_jet2, [1, 1], y, t)
     p = y.shape[-1]
     shifted = y + (-np.max(y, axis=-1))[..., None]
     log_p = shifted + (-np.log(np.sum(np.exp(shifted), axis=-1)))[..., None]
     share = np.exp(log_p)
+    batch = np.broadcast(y[..., 0], t[..., 0]).shape
     return (
         -np.sum(log_p*t, axis=-1),
         share - t,
-        share + np.zeros((*batch, p)),
-        share + np.zeros((*batch, p)),
+        _spread(share, (*batch, p)),
+        _spread(share, (*batch, p)),
     )

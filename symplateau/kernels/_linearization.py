@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _MANY, _in_blocks, _vectors
+
 
 def linearization(lam: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     """Ã_λ in chart (3.5), in the order (w, v, u, z): ξ' = -Ã_λ (ξ - ξ_λ) + ...
@@ -15,10 +17,11 @@ def linearization(lam: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     """
     lam = np.asarray(lam, dtype=float)
     H = np.asarray(H, dtype=float)
-    P = np.asarray(P, dtype=float)
+    P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
     R = np.asarray(R, dtype=float)
-    batch = np.broadcast_shapes(lam.shape, H.shape[:-2], P.shape[:-1], Q.shape[:-2], R.shape)
+    if lam.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
+        return _in_blocks(linearization, [0, 2, 1, 2, 0], lam, H, P, Q, R)
     p = H.shape[-1]
     t0 = 2*lam
     t1 = lam**2
@@ -26,6 +29,7 @@ def linearization(lam: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     t3 = (1/t2)[..., None, None]*H
     t4 = (lam*(lam - 1))[..., None, None]*t3
     t5 = (1 - t0)[..., None, None]*t4
+    batch = np.broadcast(lam, H[..., 0, 0], P[..., 0], Q[..., 0, 0], R).shape
     matrix = np.zeros((*batch, 2*p + 2, 2*p + 2))
     matrix[..., 0:p, 0:p] = t2[..., None, None]*Q + (-3*lam + 3*t1 + 1)[..., None, None]*t3
     matrix[..., 0:p, p] = t2[..., None]*P

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _vectors
+
 
 def moment_H(weights: Any, x: Any, v_star: Any, l1: Any, phi2: Any) -> Any:
     """E[l1*phi2*v_star x x], for weights (..., S) and inputs x (..., S, p). lK and phiK are the K-th
@@ -14,12 +16,12 @@ def moment_H(weights: Any, x: Any, v_star: Any, l1: Any, phi2: Any) -> Any:
 
     Operations: 4.
     """
-    weights = np.asarray(weights, dtype=float)
+    weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    l1 = np.asarray(l1, dtype=float)
-    phi2 = np.asarray(phi2, dtype=float)
-    return np.einsum("...s,...si,...sj->...ij", v_star[..., None]*l1*phi2*weights, x, x, optimize=True)
+    l1 = _vectors(l1)
+    phi2 = _vectors(phi2)
+    return np.matmul(x.mT*(v_star[..., None]*l1*phi2*weights)[..., None, :], x)
 
 
 def moment_P(weights: Any, x: Any, v_star: Any, l2: Any, phi0: Any, phi1: Any) -> Any:
@@ -28,13 +30,13 @@ def moment_P(weights: Any, x: Any, v_star: Any, l2: Any, phi0: Any, phi1: Any) -
 
     Operations: 5.
     """
-    weights = np.asarray(weights, dtype=float)
+    weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    l2 = np.asarray(l2, dtype=float)
-    phi0 = np.asarray(phi0, dtype=float)
-    phi1 = np.asarray(phi1, dtype=float)
-    return np.einsum("...s,...si->...i", v_star[..., None]*l2*phi0*phi1*weights, x, optimize=True)
+    l2 = _vectors(l2)
+    phi0 = _vectors(phi0)
+    phi1 = _vectors(phi1)
+    return np.matmul((v_star[..., None]*l2*phi0*phi1*weights)[..., None, :], x)[..., 0, :]
 
 
 def moment_Q(weights: Any, x: Any, v_star: Any, l2: Any, phi1: Any) -> Any:
@@ -43,12 +45,12 @@ def moment_Q(weights: Any, x: Any, v_star: Any, l2: Any, phi1: Any) -> Any:
 
     Operations: 6.
     """
-    weights = np.asarray(weights, dtype=float)
+    weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    l2 = np.asarray(l2, dtype=float)
-    phi1 = np.asarray(phi1, dtype=float)
-    return np.einsum("...s,...si,...sj->...ij", (v_star**2)[..., None]*l2*phi1**2*weights, x, x, optimize=True)
+    l2 = _vectors(l2)
+    phi1 = _vectors(phi1)
+    return np.matmul(x.mT*((v_star**2)[..., None]*l2*phi1**2*weights)[..., None, :], x)
 
 
 def moment_R(weights: Any, l2: Any, phi0: Any) -> Any:
@@ -57,10 +59,10 @@ def moment_R(weights: Any, l2: Any, phi0: Any) -> Any:
 
     Operations: 4.
     """
-    weights = np.asarray(weights, dtype=float)
-    l2 = np.asarray(l2, dtype=float)
-    phi0 = np.asarray(phi0, dtype=float)
-    return np.einsum("...s->...", l2*phi0**2*weights, optimize=True)
+    weights = _vectors(weights)
+    l2 = _vectors(l2)
+    phi0 = _vectors(phi0)
+    return np.einsum("...s->...", l2*phi0**2*weights)
 
 
 def moment_S(weights: Any, x: Any, v_star: Any, l2: Any, phi0: Any, phi2: Any) -> Any:
@@ -69,13 +71,13 @@ def moment_S(weights: Any, x: Any, v_star: Any, l2: Any, phi0: Any, phi2: Any) -
 
     Operations: 5.
     """
-    weights = np.asarray(weights, dtype=float)
+    weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    l2 = np.asarray(l2, dtype=float)
-    phi0 = np.asarray(phi0, dtype=float)
-    phi2 = np.asarray(phi2, dtype=float)
-    return np.einsum("...s,...si,...sj->...ij", v_star[..., None]*l2*phi0*phi2*weights, x, x, optimize=True)
+    l2 = _vectors(l2)
+    phi0 = _vectors(phi0)
+    phi2 = _vectors(phi2)
+    return np.matmul(x.mT*(v_star[..., None]*l2*phi0*phi2*weights)[..., None, :], x)
 
 
 def moment_K(weights: Any, x: Any, v_star: Any, l2: Any, phi1: Any, phi2: Any) -> Any:
@@ -84,12 +86,12 @@ def moment_K(weights: Any, x: Any, v_star: Any, l2: Any, phi1: Any, phi2: Any) -
 
     Operations: 6.
     """
-    weights = np.asarray(weights, dtype=float)
+    weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    l2 = np.asarray(l2, dtype=float)
-    phi1 = np.asarray(phi1, dtype=float)
-    phi2 = np.asarray(phi2, dtype=float)
+    l2 = _vectors(l2)
+    phi1 = _vectors(phi1)
+    phi2 = _vectors(phi2)
     return np.einsum("...s,...si,...sj,...sk->...ijk", (v_star**2)[..., None]*l2*phi1*phi2*weights, x, x, x, optimize=True)
 
 
@@ -99,11 +101,11 @@ def moment_T(weights: Any, x: Any, v_star: Any, l1: Any, phi3: Any) -> Any:
 
     Operations: 4.
     """
-    weights = np.asarray(weights, dtype=float)
+    weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    l1 = np.asarray(l1, dtype=float)
-    phi3 = np.asarray(phi3, dtype=float)
+    l1 = _vectors(l1)
+    phi3 = _vectors(phi3)
     return np.einsum("...s,...si,...sj,...sk->...ijk", v_star[..., None]*l1*phi3*weights, x, x, x, optimize=True)
 
 
@@ -113,11 +115,11 @@ def moment_N(weights: Any, x: Any, v_star: Any, l2: Any, phi2: Any) -> Any:
 
     Operations: 6.
     """
-    weights = np.asarray(weights, dtype=float)
+    weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    l2 = np.asarray(l2, dtype=float)
-    phi2 = np.asarray(phi2, dtype=float)
+    l2 = _vectors(l2)
+    phi2 = _vectors(phi2)
     return np.einsum("...s,...si,...sj,...sk,...sl->...ijkl", (v_star**2)[..., None]*l2*phi2**2*weights, x, x, x, x, optimize=True)
 
 
@@ -127,8 +129,8 @@ def moment_M(weights: Any, x: Any, l1: Any, phi1: Any) -> Any:
 
     Operations: 3.
     """
-    weights = np.asarray(weights, dtype=float)
+    weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
-    l1 = np.asarray(l1, dtype=float)
-    phi1 = np.asarray(phi1, dtype=float)
-    return np.einsum("...s,...si->...i", l1*phi1*weights, x, optimize=True)
+    l1 = _vectors(l1)
+    phi1 = _vectors(phi1)
+    return np.matmul((l1*phi1*weights)[..., None, :], x)[..., 0, :]

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _MANY, _in_blocks
+
 
 def pair_conditional(A: Any, B: Any, C: Any, omega: Any, p_a: Any, p_b: Any, q_a: Any, q_b: Any, p_q: Any) -> Any:
     """The covariance of p and q under the weight exp(-(a² + b²)/(2 omega)). A, B and C are the variances
@@ -24,4 +26,6 @@ def pair_conditional(A: Any, B: Any, C: Any, omega: Any, p_a: Any, p_b: Any, q_a
     q_a = np.asarray(q_a, dtype=float)
     q_b = np.asarray(q_b, dtype=float)
     p_q = np.asarray(p_q, dtype=float)
+    if A.size > _MANY or B.size > _MANY or C.size > _MANY or omega.size > _MANY or p_a.size > _MANY or p_b.size > _MANY or q_a.size > _MANY or q_b.size > _MANY or p_q.size > _MANY:
+        return _in_blocks(pair_conditional, [0, 0, 0, 0, 0, 0, 0, 0, 0], A, B, C, omega, p_a, p_b, q_a, q_b, p_q)
     return p_q - (q_a*(-C*p_b + p_a*(B + omega)) + q_b*(-C*p_a + p_b*(A + omega)))/(A*B + A*omega + B*omega - C**2 + omega**2)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from ._helpers import _MANY, _in_blocks, _spread
+
 
 def pair_erf2(A: Any, B: Any, C: Any, mu_a: Any, mu_b: Any, Omega: Any) -> Any:
     """E[erf^(j)(a) erf^(k)(b)] for j + k ≤ 2, by j and then k; A, B and C are the variances and the
     covariance. Omega is P(a > 0, b > 0) with 1/2 added to each variance.
 
-    Operations: 188.
+    Operations: 105.
     """
     A = np.asarray(A, dtype=float)
     B = np.asarray(B, dtype=float)
@@ -21,20 +23,30 @@ def pair_erf2(A: Any, B: Any, C: Any, mu_a: Any, mu_b: Any, Omega: Any) -> Any:
     mu_a = np.asarray(mu_a, dtype=float)
     mu_b = np.asarray(mu_b, dtype=float)
     Omega = np.asarray(Omega, dtype=float)
-    batch = np.broadcast_shapes(A.shape, B.shape, C.shape, mu_a.shape, mu_b.shape, Omega.shape)
-    F_0_0 = 4*Omega - scipy.special.erf((1/2)*np.sqrt(2)*mu_a/np.sqrt(A + 1/2)) - scipy.special.erf((1/2)*np.sqrt(2)*mu_b/np.sqrt(B + 1/2)) - 1
-    F_1_0 = np.sqrt(2)*np.exp(-1/2*mu_a**2/(A + 1/2))*scipy.special.erf((1/2)*np.sqrt(2)*(-C*mu_a/(np.sqrt(A + 1/2)*np.sqrt(-C**2 + (A + 1/2)*(B + 1/2))) + mu_b*np.sqrt(A + 1/2)/np.sqrt(-C**2 + (A + 1/2)*(B + 1/2))))/(np.sqrt(np.pi)*np.sqrt(A + 1/2))
-    F_0_1 = np.sqrt(2)*np.exp(-1/2*mu_b**2/(B + 1/2))*scipy.special.erf((1/2)*np.sqrt(2)*(-C*mu_b/(np.sqrt(B + 1/2)*np.sqrt(-C**2 + (A + 1/2)*(B + 1/2))) + mu_a*np.sqrt(B + 1/2)/np.sqrt(-C**2 + (A + 1/2)*(B + 1/2))))/(np.sqrt(np.pi)*np.sqrt(B + 1/2))
-    F_1_1 = 2*np.exp(-1/2*mu_a**2/(A + 1/2) - 1/2*(A + 1/2)*(C*mu_a/(A + 1/2) - mu_b)**2/(-C**2 + (A + 1/2)*(B + 1/2)))/(np.pi*np.sqrt(-C**2 + (A + 1/2)*(B + 1/2)))
-    F_2_0 = (-2*C*F_1_1 - 2*F_1_0*mu_a)/(2*A + 1)
-    F_0_2 = (-2*C*F_1_1 - 2*F_0_1*mu_b)/(2*B + 1)
+    if A.size > _MANY or B.size > _MANY or C.size > _MANY or mu_a.size > _MANY or mu_b.size > _MANY or Omega.size > _MANY:
+        return _in_blocks(pair_erf2, [0, 0, 0, 0, 0, 0], A, B, C, mu_a, mu_b, Omega)
+    t5 = B + 1/2
+    t0 = A + 1/2
+    t6 = np.sqrt(t5)
+    t1 = np.sqrt(t0)
+    t8 = -C**2 + t0*t5
+    t11 = (1/2)*mu_a**2/t0
+    F_0_0 = 4*Omega - scipy.special.erf(0.7071067811865476*mu_a/t1) - scipy.special.erf(0.7071067811865476*mu_b/t6) - 1
+    t9 = 1/np.sqrt(t8)
+    F_1_0 = 0.7978845608028654*np.exp(-t11)*scipy.special.erf(0.7071067811865476*(-C*mu_a*t9/t1 + mu_b*t1*t9))/t1
+    F_0_1 = 0.7978845608028654*np.exp(-1/2*mu_b**2/t5)*scipy.special.erf(0.7071067811865476*(-C*mu_b*t9/t6 + mu_a*t6*t9))/t6
+    F_1_1 = 0.6366197723675814*t9*np.exp(-1/2*t0*(C*mu_a/t0 - mu_b)**2/t8 - t11)
+    t13 = 2*C*F_1_1
+    F_2_0 = (-2*F_1_0*mu_a - t13)/(2*A + 1)
+    F_0_2 = (-2*F_0_1*mu_b - t13)/(2*B + 1)
+    batch = np.broadcast(A, B, C, mu_a, mu_b, Omega).shape
     return (
-        F_0_0 + np.zeros(batch),
-        F_0_1 + np.zeros(batch),
-        F_0_2 + np.zeros(batch),
-        F_1_0 + np.zeros(batch),
-        F_1_1 + np.zeros(batch),
-        F_2_0 + np.zeros(batch),
+        _spread(F_0_0, batch),
+        _spread(F_0_1, batch),
+        _spread(F_0_2, batch),
+        _spread(F_1_0, batch),
+        _spread(F_1_1, batch),
+        _spread(F_2_0, batch),
     )
 
 
@@ -42,7 +54,7 @@ def pair_erf4(A: Any, B: Any, C: Any, mu_a: Any, mu_b: Any, Omega: Any) -> Any:
     """E[erf^(j)(a) erf^(k)(b)] for j + k ≤ 4, by j and then k; A, B and C are the variances and the
     covariance. Omega is P(a > 0, b > 0) with 1/2 added to each variance.
 
-    Operations: 321.
+    Operations: 170.
     """
     A = np.asarray(A, dtype=float)
     B = np.asarray(B, dtype=float)
@@ -50,43 +62,66 @@ def pair_erf4(A: Any, B: Any, C: Any, mu_a: Any, mu_b: Any, Omega: Any) -> Any:
     mu_a = np.asarray(mu_a, dtype=float)
     mu_b = np.asarray(mu_b, dtype=float)
     Omega = np.asarray(Omega, dtype=float)
-    batch = np.broadcast_shapes(A.shape, B.shape, C.shape, mu_a.shape, mu_b.shape, Omega.shape)
-    F_0_0 = 4*Omega - scipy.special.erf((1/2)*np.sqrt(2)*mu_a/np.sqrt(A + 1/2)) - scipy.special.erf((1/2)*np.sqrt(2)*mu_b/np.sqrt(B + 1/2)) - 1
-    F_1_0 = np.sqrt(2)*np.exp(-1/2*mu_a**2/(A + 1/2))*scipy.special.erf((1/2)*np.sqrt(2)*(-C*mu_a/(np.sqrt(A + 1/2)*np.sqrt(-C**2 + (A + 1/2)*(B + 1/2))) + mu_b*np.sqrt(A + 1/2)/np.sqrt(-C**2 + (A + 1/2)*(B + 1/2))))/(np.sqrt(np.pi)*np.sqrt(A + 1/2))
-    F_0_1 = np.sqrt(2)*np.exp(-1/2*mu_b**2/(B + 1/2))*scipy.special.erf((1/2)*np.sqrt(2)*(-C*mu_b/(np.sqrt(B + 1/2)*np.sqrt(-C**2 + (A + 1/2)*(B + 1/2))) + mu_a*np.sqrt(B + 1/2)/np.sqrt(-C**2 + (A + 1/2)*(B + 1/2))))/(np.sqrt(np.pi)*np.sqrt(B + 1/2))
-    F_1_1 = 2*np.exp(-1/2*mu_a**2/(A + 1/2) - 1/2*(A + 1/2)*(C*mu_a/(A + 1/2) - mu_b)**2/(-C**2 + (A + 1/2)*(B + 1/2)))/(np.pi*np.sqrt(-C**2 + (A + 1/2)*(B + 1/2)))
-    g_a = -2*(2*B*mu_a - 2*C*mu_b + mu_a)/(4*A*B + 2*A + 2*B - 4*C**2 + 1)
-    g_b = -2*(2*A*mu_b - 2*C*mu_a + mu_b)/(4*A*B + 2*A + 2*B - 4*C**2 + 1)
-    g_aa = -2*(2*B + 1)/(4*A*B + 2*A + 2*B - 4*C**2 + 1)
-    g_ab = 4*C/(4*A*B + 2*A + 2*B - 4*C**2 + 1)
-    g_bb = -2*(2*A + 1)/(4*A*B + 2*A + 2*B - 4*C**2 + 1)
-    F_1_2 = F_1_1*g_b
-    F_1_3 = F_1_1*g_bb + F_1_2*g_b
+    if A.size > _MANY or B.size > _MANY or C.size > _MANY or mu_a.size > _MANY or mu_b.size > _MANY or Omega.size > _MANY:
+        return _in_blocks(pair_erf4, [0, 0, 0, 0, 0, 0], A, B, C, mu_a, mu_b, Omega)
+    t5 = B + 1/2
+    t0 = A + 1/2
+    t14 = C*mu_a
+    t15 = 2*B
+    t16 = 2*C
+    t17 = 2*A
+    t27 = 2*mu_a
+    t28 = 2*mu_b
+    t8 = C**2
+    t6 = np.sqrt(t5)
+    t1 = np.sqrt(t0)
+    t12 = (1/2)*mu_a**2/t0
+    t18 = t15 + 1
+    t21 = t17 + 1
+    t9 = t0*t5 - t8
+    F_0_0 = 4*Omega - scipy.special.erf(0.7071067811865476*mu_a/t1) - scipy.special.erf(0.7071067811865476*mu_b/t6) - 1
+    t19 = 1/(4*A*B + t17 + t18 - 4*t8)
+    t10 = 1/np.sqrt(t9)
+    g_ab = 4*C*t19
+    t20 = 2*t19
+    F_1_0 = 0.7978845608028654*np.exp(-t12)*scipy.special.erf(0.7071067811865476*(-C*mu_a*t10/t1 + mu_b*t1*t10))/t1
+    F_0_1 = 0.7978845608028654*np.exp(-1/2*mu_b**2/t5)*scipy.special.erf(0.7071067811865476*(-C*mu_b*t10/t6 + mu_a*t10*t6))/t6
+    F_1_1 = 0.6366197723675814*t10*np.exp(-1/2*t0*(-mu_b + t14/t0)**2/t9 - t12)
+    g_a = -t20*(mu_a*t15 + mu_a - mu_b*t16)
+    g_b = -t20*(mu_b*t17 + mu_b - 2*t14)
+    g_aa = -t18*t20
+    g_bb = -t20*t21
+    t24 = 2*F_1_0
+    t26 = 2*F_0_1
+    t23 = F_1_1*t16
     F_2_1 = F_1_1*g_a
-    F_2_2 = F_1_1*g_ab + F_1_2*g_a
+    F_1_2 = F_1_1*g_b
+    F_2_0 = (-mu_a*t24 - t23)/t21
+    F_0_2 = (-mu_b*t26 - t23)/t18
     F_3_1 = F_1_1*g_aa + F_2_1*g_a
-    F_2_0 = (-2*C*F_1_1 - 2*F_1_0*mu_a)/(2*A + 1)
-    F_0_2 = (-2*C*F_1_1 - 2*F_0_1*mu_b)/(2*B + 1)
-    F_3_0 = (-2*C*F_2_1 - 2*F_1_0 - 2*F_2_0*mu_a)/(2*A + 1)
-    F_0_3 = (-2*C*F_1_2 - 2*F_0_1 - 2*F_0_2*mu_b)/(2*B + 1)
-    F_4_0 = (-2*C*F_3_1 - 4*F_2_0 - 2*F_3_0*mu_a)/(2*A + 1)
-    F_0_4 = (-2*C*F_1_3 - 4*F_0_2 - 2*F_0_3*mu_b)/(2*B + 1)
+    F_1_3 = F_1_1*g_bb + F_1_2*g_b
+    F_2_2 = F_1_1*g_ab + F_1_2*g_a
+    F_3_0 = (-F_2_0*t27 - F_2_1*t16 - t24)/t21
+    F_0_3 = (-F_0_2*t28 - F_1_2*t16 - t26)/t18
+    F_4_0 = (-4*F_2_0 - F_3_0*t27 - F_3_1*t16)/t21
+    F_0_4 = (-4*F_0_2 - F_0_3*t28 - F_1_3*t16)/t18
+    batch = np.broadcast(A, B, C, mu_a, mu_b, Omega).shape
     return (
-        F_0_0 + np.zeros(batch),
-        F_0_1 + np.zeros(batch),
-        F_0_2 + np.zeros(batch),
-        F_0_3 + np.zeros(batch),
-        F_0_4 + np.zeros(batch),
-        F_1_0 + np.zeros(batch),
-        F_1_1 + np.zeros(batch),
-        F_1_2 + np.zeros(batch),
-        F_1_3 + np.zeros(batch),
-        F_2_0 + np.zeros(batch),
-        F_2_1 + np.zeros(batch),
-        F_2_2 + np.zeros(batch),
-        F_3_0 + np.zeros(batch),
-        F_3_1 + np.zeros(batch),
-        F_4_0 + np.zeros(batch),
+        _spread(F_0_0, batch),
+        _spread(F_0_1, batch),
+        _spread(F_0_2, batch),
+        _spread(F_0_3, batch),
+        _spread(F_0_4, batch),
+        _spread(F_1_0, batch),
+        _spread(F_1_1, batch),
+        _spread(F_1_2, batch),
+        _spread(F_1_3, batch),
+        _spread(F_2_0, batch),
+        _spread(F_2_1, batch),
+        _spread(F_2_2, batch),
+        _spread(F_3_0, batch),
+        _spread(F_3_1, batch),
+        _spread(F_4_0, batch),
     )
 
 
@@ -94,15 +129,20 @@ def pair_erf_centered2(A: Any, B: Any, C: Any) -> Any:
     """E[erf^(j)(a) erf^(k)(b)] for j + k ≤ 2, by j and then k; A, B and C are the variances and the
     covariance, the means are 0 and j + k is even.
 
-    Operations: 36.
+    Operations: 30.
     """
     A = np.asarray(A, dtype=float)
     B = np.asarray(B, dtype=float)
     C = np.asarray(C, dtype=float)
-    F_0_0 = 2*np.arcsin(C/(np.sqrt(A + 1/2)*np.sqrt(B + 1/2)))/np.pi
-    F_1_1 = 2/(np.pi*np.sqrt(-C**2 + (A + 1/2)*(B + 1/2)))
-    F_2_0 = -2*C*F_1_1/(2*A + 1)
-    F_0_2 = -2*C*F_1_1/(2*B + 1)
+    if A.size > _MANY or B.size > _MANY or C.size > _MANY:
+        return _in_blocks(pair_erf_centered2, [0, 0, 0], A, B, C)
+    t0 = A + 1/2
+    t1 = B + 1/2
+    F_0_0 = 0.6366197723675814*np.arcsin(C/(np.sqrt(t0)*np.sqrt(t1)))
+    F_1_1 = 0.6366197723675814/np.sqrt(-C**2 + t0*t1)
+    t3 = 2*C*F_1_1
+    F_2_0 = -t3/(2*A + 1)
+    F_0_2 = -t3/(2*B + 1)
     return (
         F_0_0,
         F_0_2,
@@ -115,23 +155,35 @@ def pair_erf_centered4(A: Any, B: Any, C: Any) -> Any:
     """E[erf^(j)(a) erf^(k)(b)] for j + k ≤ 4, by j and then k; A, B and C are the variances and the
     covariance, the means are 0 and j + k is even.
 
-    Operations: 95.
+    Operations: 57.
     """
     A = np.asarray(A, dtype=float)
     B = np.asarray(B, dtype=float)
     C = np.asarray(C, dtype=float)
-    F_0_0 = 2*np.arcsin(C/(np.sqrt(A + 1/2)*np.sqrt(B + 1/2)))/np.pi
-    F_1_1 = 2/(np.pi*np.sqrt(-C**2 + (A + 1/2)*(B + 1/2)))
-    g_aa = -2*(2*B + 1)/(4*A*B + 2*A + 2*B - 4*C**2 + 1)
-    g_ab = 4*C/(4*A*B + 2*A + 2*B - 4*C**2 + 1)
-    g_bb = -2*(2*A + 1)/(4*A*B + 2*A + 2*B - 4*C**2 + 1)
-    F_1_3 = F_1_1*g_bb
+    if A.size > _MANY or B.size > _MANY or C.size > _MANY:
+        return _in_blocks(pair_erf_centered4, [0, 0, 0], A, B, C)
+    t0 = A + 1/2
+    t1 = B + 1/2
+    t3 = C**2
+    t4 = 2*B + 1
+    t10 = 2*C
+    t5 = 2*A
+    F_0_0 = 0.6366197723675814*np.arcsin(C/(np.sqrt(t0)*np.sqrt(t1)))
+    F_1_1 = 0.6366197723675814/np.sqrt(t0*t1 - t3)
+    t6 = 1/(4*A*B - 4*t3 + t4 + t5)
+    t8 = t5 + 1
+    t11 = F_1_1*t10
+    g_ab = 4*C*t6
+    t7 = 2*t6
+    F_2_0 = -t11/t8
+    F_0_2 = -t11/t4
     F_2_2 = F_1_1*g_ab
+    g_aa = -t4*t7
+    g_bb = -t7*t8
     F_3_1 = F_1_1*g_aa
-    F_2_0 = -2*C*F_1_1/(2*A + 1)
-    F_0_2 = -2*C*F_1_1/(2*B + 1)
-    F_4_0 = (-2*C*F_3_1 - 4*F_2_0)/(2*A + 1)
-    F_0_4 = (-2*C*F_1_3 - 4*F_0_2)/(2*B + 1)
+    F_1_3 = F_1_1*g_bb
+    F_4_0 = (-4*F_2_0 - F_3_1*t10)/t8
+    F_0_4 = (-4*F_0_2 - F_1_3*t10)/t4
     return (
         F_0_0,
         F_0_2,
@@ -150,7 +202,7 @@ def pair_relu1(rho: Any, s: Any, h: Any, k: Any, nu: Any, Omega: Any) -> Any:
     a = h + y and b = k + rho y + s z, with y and z standard normal, nu = (k - rho h)/s and Omega =
     P(a > 0, b > 0).
 
-    Operations: 56.
+    Operations: 68.
     """
     rho = np.asarray(rho, dtype=float)
     s = np.asarray(s, dtype=float)
@@ -158,17 +210,17 @@ def pair_relu1(rho: Any, s: Any, h: Any, k: Any, nu: Any, Omega: Any) -> Any:
     k = np.asarray(k, dtype=float)
     nu = np.asarray(nu, dtype=float)
     Omega = np.asarray(Omega, dtype=float)
-    batch = np.broadcast_shapes(rho.shape, s.shape, h.shape, k.shape, nu.shape, Omega.shape)
+    if rho.size > _MANY or s.size > _MANY or h.size > _MANY or k.size > _MANY or nu.size > _MANY or Omega.size > _MANY:
+        return _in_blocks(pair_relu1, [0, 0, 0, 0, 0, 0], rho, s, h, k, nu, Omega)
     t0 = np.exp(-1/2*h**2)
-    t1 = (1/2)*s*t0*np.exp(-1/2*nu**2)/np.pi
-    t2 = (1/2)*np.sqrt(2)
-    t3 = t2/np.sqrt(np.pi)
-    t4 = t0*t3*((1/2)*scipy.special.erf(nu*t2) + 1/2)
-    t5 = t3*((1/2)*scipy.special.erf(t2*(h*s - nu*rho)) + 1/2)*np.exp(-1/2*k**2)
+    t5 = 0.3989422804014327*((1/2)*scipy.special.erf(0.7071067811865476*(h*s - nu*rho)) + 1/2)*np.exp(-1/2*k**2)
+    t1 = 0.15915494309189535*s*t0*np.exp(-1/2*nu**2)
+    t4 = 0.3989422804014327*t0*((1/2)*scipy.special.erf(0.7071067811865476*nu) + 1/2)
+    batch = np.broadcast(rho, s, h, k, nu, Omega).shape
     return (
         Omega*(h*k + rho) + h*t5 + k*t4 + t1,
         Omega*k + rho*t4 + t5,
-        Omega*s + np.zeros(batch),
+        _spread(Omega*s, batch),
         Omega*rho + t1 + t4*(-h*rho + k),
     )
 
@@ -178,7 +230,7 @@ def pair_relu2(rho: Any, s: Any, h: Any, k: Any, nu: Any, Omega: Any) -> Any:
     a = h + y and b = k + rho y + s z, with y and z standard normal, nu = (k - rho h)/s and Omega =
     P(a > 0, b > 0).
 
-    Operations: 101.
+    Operations: 115.
     """
     rho = np.asarray(rho, dtype=float)
     s = np.asarray(s, dtype=float)
@@ -186,46 +238,43 @@ def pair_relu2(rho: Any, s: Any, h: Any, k: Any, nu: Any, Omega: Any) -> Any:
     k = np.asarray(k, dtype=float)
     nu = np.asarray(nu, dtype=float)
     Omega = np.asarray(Omega, dtype=float)
-    batch = np.broadcast_shapes(rho.shape, s.shape, h.shape, k.shape, nu.shape, Omega.shape)
+    if rho.size > _MANY or s.size > _MANY or h.size > _MANY or k.size > _MANY or nu.size > _MANY or Omega.size > _MANY:
+        return _in_blocks(pair_relu2, [0, 0, 0, 0, 0, 0], rho, s, h, k, nu, Omega)
     t0 = np.exp(-1/2*h**2)
-    t1 = s*t0
-    t2 = 1/np.pi
     t3 = np.exp(-1/2*nu**2)
-    t4 = (1/2)*t2*t3
-    t5 = t1*t4
-    t6 = np.sqrt(2)
-    t7 = (1/2)*t6
-    t8 = (1/2)*scipy.special.erf(nu*t7) + 1/2
-    t9 = 1/np.sqrt(np.pi)
-    t10 = t7*t9
-    t11 = t10*t8
-    t12 = t0*t11
+    t8 = (1/2)*scipy.special.erf(0.7071067811865476*nu) + 1/2
     t13 = h*s
-    t14 = t10*((1/2)*scipy.special.erf(t7*(-nu*rho + t13)) + 1/2)*np.exp(-1/2*k**2)
     t15 = h*rho - k
-    t16 = -t12*t15 + t5
-    t17 = s*t14
-    t18 = rho*t5
     t19 = s**2
-    t20 = k*t14
     t21 = (h - 1)*(h + 1)
+    t1 = s*t0
+    t4 = 0.15915494309189535*t3
+    t11 = 0.3989422804014327*t8
+    t14 = 0.3989422804014327*((1/2)*scipy.special.erf(0.7071067811865476*(-nu*rho + t13)) + 1/2)*np.exp(-1/2*k**2)
+    t5 = t1*t4
+    t12 = t0*t11
+    t17 = s*t14
+    t20 = k*t14
+    t18 = rho*t5
+    t16 = -t12*t15 + t5
+    batch = np.broadcast(rho, s, h, k, nu, Omega).shape
     return (
         Omega*(h*k + rho) + h*t14 + k*t12 + t5,
         Omega*k + rho*t12 + t14,
-        Omega*s + np.zeros(batch),
+        _spread(Omega*s, batch),
         Omega*rho + t16,
         Omega + np.zeros(batch),
-        t17 + np.zeros(batch),
-        -t18 - t19*t20 + np.zeros(batch),
-        rho*t14 + t12 + np.zeros(batch),
-        -k*rho*t17 + (1/2)*t0*t19*t2*t3 + np.zeros(batch),
-        -h*t12 + t18 + t20*(s - 1)*(s + 1) + np.zeros(batch),
-        t16 + np.zeros(batch),
-        t1*t11 + np.zeros(batch),
-        t5 + np.zeros(batch),
-        (1/2)*h*t0*t15*t6*t8*t9 - t0*t13*t4 + np.zeros(batch),
-        -t12*t13 + np.zeros(batch),
-        -t12*t15*t21 + t21*t5 + np.zeros(batch),
+        _spread(t17, batch),
+        _spread(-t18 - t19*t20, batch),
+        _spread(rho*t14 + t12, batch),
+        _spread(-k*rho*t17 + 0.15915494309189535*t0*t19*t3, batch),
+        _spread(-h*t12 + t18 + t20*(s - 1)*(s + 1), batch),
+        _spread(t16, batch),
+        _spread(t1*t11, batch),
+        _spread(t5, batch),
+        _spread(0.3989422804014327*h*t0*t15*t8 - t0*t13*t4, batch),
+        _spread(-t12*t13, batch),
+        _spread(-t12*t15*t21 + t21*t5, batch),
     )
 
 
@@ -237,14 +286,15 @@ def pair_relu_centered1(rho: Any, s: Any) -> Any:
     """
     rho = np.asarray(rho, dtype=float)
     s = np.asarray(s, dtype=float)
-    batch = np.broadcast_shapes(rho.shape, s.shape)
-    t0 = np.arctan2(s, rho) - np.pi
-    t1 = (1/2)/np.pi
-    t2 = t1*(-rho*t0 + s)
+    if rho.size > _MANY or s.size > _MANY:
+        return _in_blocks(pair_relu_centered1, [0, 0], rho, s)
+    t0 = np.arctan2(s, rho) - 3.141592653589793
+    t2 = 0.15915494309189535*(-rho*t0 + s)
+    batch = t2.shape
     return (
         t2,
-        (1/4)*np.sqrt(2)*(rho + 1)/np.sqrt(np.pi) + np.zeros(batch),
-        -s*t0*t1,
+        _spread(0.19947114020071635*(rho + 1), batch),
+        -0.15915494309189535*s*t0,
         t2,
     )
 
@@ -253,37 +303,37 @@ def pair_relu_centered2(rho: Any, s: Any) -> Any:
     """E[relu^(i)(a) relu^(j)(b) He_m(y) He_n(z)] for j ≤ i and m + n ≤ i + j ≤ 2, in lexicographic order.
     a = h + y and b = k + rho y + s z, with y and z standard normal, and h = k = 0.
 
-    Operations: 26.
+    Operations: 34.
     """
     rho = np.asarray(rho, dtype=float)
     s = np.asarray(s, dtype=float)
-    batch = np.broadcast_shapes(rho.shape, s.shape)
-    t0 = np.arctan2(s, rho) - np.pi
-    t1 = (1/2)/np.pi
-    t2 = t1*(-rho*t0 + s)
-    t3 = (1/4)*np.sqrt(2)/np.sqrt(np.pi)
-    t4 = t3*(rho + 1)
-    t5 = t0*t1
-    t6 = s*t3
-    t7 = s*t1
+    if rho.size > _MANY or s.size > _MANY:
+        return _in_blocks(pair_relu_centered2, [0, 0], rho, s)
+    t0 = np.arctan2(s, rho) - 3.141592653589793
+    t4 = 0.19947114020071635*(rho + 1)
+    t6 = 0.19947114020071635*s
+    t7 = 0.15915494309189535*s
+    t2 = 0.15915494309189535*(-rho*t0 + s)
+    t5 = 0.15915494309189535*t0
     t8 = rho*t7
+    batch = t2.shape
     return (
         t2,
-        t4 + np.zeros(batch),
+        _spread(t4, batch),
         -s*t5,
         t2,
         -t5,
-        t6 + np.zeros(batch),
+        _spread(t6, batch),
         -t8,
-        t4 + np.zeros(batch),
-        s**2*t1 + np.zeros(batch),
+        _spread(t4, batch),
+        _spread(0.15915494309189535*s**2, batch),
         t8,
-        t7 + np.zeros(batch),
-        t6 + np.zeros(batch),
-        t7 + np.zeros(batch),
+        _spread(t7, batch),
+        _spread(t6, batch),
+        _spread(t7, batch),
         0 + np.zeros(batch),
         0 + np.zeros(batch),
-        -t7 + np.zeros(batch),
+        _spread(-t7, batch),
     )
 
 
@@ -294,39 +344,42 @@ def pair_mean_erf5(mu_a: Any, A: Any) -> Any:
     """
     mu_a = np.asarray(mu_a, dtype=float)
     A = np.asarray(A, dtype=float)
+    if mu_a.size > _MANY or A.size > _MANY:
+        return _in_blocks(pair_mean_erf5, [0, 0], mu_a, A)
     t0 = A + 1/2
     t1 = 2*A + 1
     t2 = mu_a**2
-    t3 = np.exp(-1/2*t2/t0)/np.sqrt(np.pi)
-    t4 = 4*t3
+    t3 = 0.5641895835477563*np.exp(-1/2*t2/t0)
     t5 = -2*t2
+    t4 = 4*t3
     t6 = 8*t3
     return (
-        scipy.special.erf((1/2)*np.sqrt(2)*mu_a/np.sqrt(t0)),
+        scipy.special.erf(0.7071067811865476*mu_a/np.sqrt(t0)),
         2*t3/np.sqrt(t1),
         -mu_a*t4/t1**(3/2),
         -t4*(t1 + t5)/t1**(5/2),
         mu_a*t6*(6*A + t5 + 3)/t1**(7/2),
-        t6*(12*A**2 - 24*A*t2 + 12*A + 4*mu_a**4 - 12*t2 + 3)/t1**(9/2),
+        t6*(12*A**2 - 24*A*t2 + 12*A + 4*(mu_a**2)**2 - 12*t2 + 3)/t1**(9/2),
     )
 
 
 def pair_mean_relu5(mu_a: Any, A: Any) -> Any:
     """E relu^(j)(a) for j ≤ 5, where a is normal with mean mu_a and variance A.
 
-    Operations: 42.
+    Operations: 45.
     """
     mu_a = np.asarray(mu_a, dtype=float)
     A = np.asarray(A, dtype=float)
+    if mu_a.size > _MANY or A.size > _MANY:
+        return _in_blocks(pair_mean_relu5, [0, 0], mu_a, A)
     t0 = np.sqrt(A)
-    t1 = (1/2)*np.sqrt(2)
-    t2 = t1/t0
-    t3 = (1/2)*scipy.special.erf(mu_a*t2) + 1/2
     t4 = mu_a**2
-    t5 = np.exp(-1/2*t4/A)/np.sqrt(np.pi)
-    t6 = t1*t5
-    t7 = mu_a*t6
+    t2 = 0.7071067811865476/t0
+    t5 = 0.5641895835477563*np.exp(-1/2*t4/A)
     t8 = -t4
+    t3 = (1/2)*scipy.special.erf(mu_a*t2) + 1/2
+    t6 = 0.7071067811865476*t5
+    t7 = mu_a*t6
     return (
         mu_a*t3 + t0*t6,
         t3,
@@ -344,15 +397,17 @@ def pair_mean_power5(mu_a: Any, A: Any) -> Any:
     """
     mu_a = np.asarray(mu_a, dtype=float)
     A = np.asarray(A, dtype=float)
-    batch = np.broadcast_shapes(mu_a.shape, A.shape)
+    if mu_a.size > _MANY or A.size > _MANY:
+        return _in_blocks(pair_mean_power5, [0, 0], mu_a, A)
     t0 = mu_a**2
-    t1 = mu_a**3
+    t1 = (mu_a**2*mu_a)
     t2 = A**2
+    batch = np.broadcast(mu_a, A).shape
     return (
         1 + np.zeros(batch),
         mu_a + np.zeros(batch),
         A + t0,
         3*A*mu_a + t1,
-        6*A*t0 + mu_a**4 + 3*t2,
-        10*A*t1 + mu_a**5 + 15*mu_a*t2,
+        6*A*t0 + (mu_a**2)**2 + 3*t2,
+        10*A*t1 + ((mu_a**2)**2*mu_a) + 15*mu_a*t2,
     )

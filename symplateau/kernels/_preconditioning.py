@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _MANY, _in_blocks, _vectors
+
 
 def preconditioner_scales(a: Any) -> Any:
     """The diagonal s of A (4.9).
 
     Operations: 7.
     """
-    a = np.asarray(a, dtype=float)
+    a = _vectors(a)
+    if a.size > _MANY*a.shape[-1]:
+        return _in_blocks(preconditioner_scales, [1], a)
     t0 = np.exp(-np.abs(a))
     return np.maximum(t0, np.sign(a))/(t0 + 1)
 
@@ -23,9 +27,11 @@ def rayleigh_gradient(a: Any, e: Any, image: Any) -> Any:
 
     Operations: 12.
     """
-    a = np.asarray(a, dtype=float)
-    e = np.asarray(e, dtype=float)
-    image = np.asarray(image, dtype=float)
+    a = _vectors(a)
+    e = _vectors(e)
+    image = _vectors(image)
+    if a.size > _MANY*a.shape[-1] or e.size > _MANY*e.shape[-1] or image.size > _MANY*image.shape[-1]:
+        return _in_blocks(rayleigh_gradient, [1, 1, 1], a, e, image)
     t0 = np.exp(-np.abs(a))
     return (2/np.sum(e**2, axis=-1))[..., None]*t0*e*image/(t0 + 1)**2
 
@@ -35,8 +41,10 @@ def trace_gradient(a: Any, diagonal: Any) -> Any:
 
     Operations: 11.
     """
-    a = np.asarray(a, dtype=float)
-    diagonal = np.asarray(diagonal, dtype=float)
+    a = _vectors(a)
+    diagonal = _vectors(diagonal)
+    if a.size > _MANY*a.shape[-1] or diagonal.size > _MANY*diagonal.shape[-1]:
+        return _in_blocks(trace_gradient, [1, 1], a, diagonal)
     t0 = np.exp(-np.abs(a))
     return 2*t0*diagonal*np.maximum(t0, np.sign(a))/(t0 + 1)**3
 
@@ -47,7 +55,9 @@ def ratio_gradient(top: Any, top_slope: Any, bottom: Any, bottom_slope: Any) -> 
     Operations: 8.
     """
     top = np.asarray(top, dtype=float)
-    top_slope = np.asarray(top_slope, dtype=float)
+    top_slope = _vectors(top_slope)
     bottom = np.asarray(bottom, dtype=float)
-    bottom_slope = np.asarray(bottom_slope, dtype=float)
+    bottom_slope = _vectors(bottom_slope)
+    if top.size > _MANY or top_slope.size > _MANY*top_slope.shape[-1] or bottom.size > _MANY or bottom_slope.size > _MANY*bottom_slope.shape[-1]:
+        return _in_blocks(ratio_gradient, [0, 1, 0, 1], top, top_slope, bottom, bottom_slope)
     return (np.sign(top/bottom)/bottom**2)[..., None]*(bottom[..., None]*top_slope + (-top)[..., None]*bottom_slope)

@@ -7,27 +7,37 @@ from typing import Any
 
 import numpy as np
 
+from ._helpers import _MANY, _in_blocks, _times, _vectors
+
 
 def realizable_at_1(u: Any, c: Any, v_star: Any, P: Any, Q: Any, R: Any, S: Any, K: Any, N: Any) -> Any:
     """(u', z') on the center manifold of a realizable teacher, to fifth order about ξ_1.
 
-    Operations: 50.
+    Operations: 43.
     """
-    u = np.asarray(u, dtype=float)
+    u = _vectors(u)
     c = np.asarray(c, dtype=float)
     v_star = np.asarray(v_star, dtype=float)
-    P = np.asarray(P, dtype=float)
+    P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
     R = np.asarray(R, dtype=float)
     S = np.asarray(S, dtype=float)
     K = np.asarray(K, dtype=float)
     N = np.asarray(N, dtype=float)
-    a = np.linalg.solve(Q + (-1/R)[..., None, None]*np.einsum("...i,...j->...ij", P, P), (((1/4)*c/v_star)[..., None]*np.einsum("...ijk,...j,...k->...i", K, u, u) + (-1/4*c*np.einsum("...ij,...i,...j->...", S, u, u)/(R*v_star))[..., None]*P)[..., None])[..., 0]
-    b = (1/4)*c*np.einsum("...ij,...i,...j->...", S, u, u)/(R*v_star) - np.einsum("...i,...i->...", P, a)/R
-    t0 = (1/2)/v_star
-    t1 = c*t0
-    t2 = (1/8)/v_star**2
+    if u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
+        return _in_blocks(realizable_at_1, [1, 0, 0, 1, 2, 0, 2, 3, 4], u, c, v_star, P, Q, R, S, K, N)
+    t0 = 1/R
+    t1 = 1/v_star
+    t3 = _times(S, u)
+    t8 = (1/8)/v_star**2
+    t2 = (1/4)*c*t1
+    t6 = (1/2)*t1
+    t4 = np.einsum("...i,...i->...", t3, u)
+    t7 = c*t6
+    t5 = t0*t2*t4
+    a = np.linalg.solve((-t0)[..., None, None]*np.einsum("...i,...j->...ij", P, P) + Q, (t2[..., None]*np.einsum("...ijk,...j,...k->...i", K, u, u) + (-t5)[..., None]*P)[..., None])[..., 0]
+    b = -t0*np.einsum("...i,...i->...", P, a) + t5
     return (
-        (b*t1)[..., None]*np.einsum("...ij,...j->...i", S, u) + (-c**2*t2)[..., None]*np.einsum("...ijkl,...j,...k,...l->...i", N, u, u, u) + t1[..., None]*np.einsum("...ijk,...j,...k->...i", K, a, u),
-        b*t0*np.einsum("...ij,...i,...j->...", S, u, u) - c*t2*np.einsum("...ijkl,...i,...j,...k,...l->...", N, u, u, u, u) + t0*np.einsum("...ijk,...i,...j,...k->...", K, a, u, u),
+        (b*t7)[..., None]*t3 + (-c**2*t8)[..., None]*np.einsum("...ijkl,...j,...k,...l->...i", N, u, u, u) + t7[..., None]*np.einsum("...ijk,...j,...k->...i", K, a, u),
+        b*t4*t6 - c*t8*np.einsum("...ijkl,...i,...j,...k,...l->...", N, u, u, u, u) + t6*np.einsum("...ijk,...i,...j,...k->...", K, a, u, u),
     )

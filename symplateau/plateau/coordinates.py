@@ -1,5 +1,6 @@
 """The four charts on a whole network's parameters: ξ = (w, v, τ, u, z)."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,11 +22,11 @@ class Coordinates:
     w_star: Array
     v_star: Array
 
-    @property
+    @functools.cached_property
     def tau(self) -> Array:
-        return np.setdiff1d(np.arange(self.size), np.concatenate(self.pair))
+        return np.delete(np.arange(self.size), np.concatenate(self.pair))
 
-    @property
+    @functools.cached_property
     def places(self) -> list[Array]:
         """The indices in ξ of w, v, τ, u and z."""
         p, m = len(self.w_star), len(self.v_star)
@@ -52,13 +53,15 @@ class Coordinates:
     def jacobian(self, theta: Array, chart: str) -> Array:
         """∂ξ/∂θ at one point of a network with one output."""
         w1, w2, (v1,), (v2,) = (theta[indices] for indices in self.pair)
-        w, v, tau, u, z = self.places
         matrix = np.zeros((self.size, self.size))
-        matrix[np.ix_(np.r_[w, v, u, z], np.concatenate(self.pair))] = self._apply(
-            chart, "jacobian", w1, w2, v1, v2
-        )
-        matrix[tau, self.tau] = 1
+        matrix[self._pair_block] = self._apply(chart, "jacobian", w1, w2, v1, v2)[0]
+        matrix[self.places[2], self.tau] = 1
         return matrix
+
+    @functools.cached_property
+    def _pair_block(self) -> tuple[Array, Array]:
+        w, v, _, u, z = self.places
+        return np.concatenate([w, v, u, z])[:, None], np.concatenate(self.pair)
 
     def _apply(self, chart: str, kernel: str, *arguments: Array) -> Any:
         validation.choice(chart, CHARTS, "chart")
@@ -69,6 +72,7 @@ class Coordinates:
         base = (self.w_star, self.v_star[0]) if chart == "center" else ()
         with np.errstate(all="ignore"):
             results = getattr(kernels, f"{chart}_{kernel}")(*arguments, *base)
+        results = results if isinstance(results, tuple) else (results,)
         if not all(np.isfinite(result).all() for result in results):
             where = "v1 = v2 = 0" if chart == "center" else "v1 + v2 = 0"
             raise InputError(f'The chart "{chart}" is singular where {where}, as at one of these points.')

@@ -19,12 +19,19 @@ def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp
         slope = sp.expand_mul(slope.diff(variable))
         if slope.has(sp.exp):
             # Merging exponentials keeps exp(a) exp(-exp(a)) from becoming inf times 0.
-            jet.append(sp.powsimp(slope, combine="exp"))
+            jet.append(_common_exponential(sp.powsimp(slope, combine="exp")))
         elif slope.atoms(sp.Function):
             jet.append(sp.factor_terms(slope))
         else:
             jet.append(slope := factored(slope))
     return jet
+
+
+def _common_exponential(total: sp.Expr) -> sp.Expr:
+    """An exponential that is a factor of every term, taken out of the sum."""
+    factors = set.intersection(*(set(sp.Mul.make_args(term)) for term in sp.Add.make_args(total)))
+    common = sp.Mul(*(factor for factor in factors if isinstance(factor, sp.exp) or factor.is_number))
+    return common * sp.Add(*(term / common for term in sp.Add.make_args(total)))
 
 
 def elementary(expression: sp.Expr) -> sp.Expr:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from symplateau.codegen import numpy_header
 from symplateau.codegen.kernel import module_source
 from symplateau.codegen.page import Page
+from symplateau.codegen.targets.numpy import NumPy
 from symplateau.errors import AssumptionError, InputError
 from symplateau.files import write_whole
 from symplateau.progress import progress_bar
@@ -27,6 +29,11 @@ Training of Feed-Forward Neural Networks" (1993).
 | --- | --- |"""
 
 
+class _SharingHelpers(NumPy):
+    def helpers(self, names: Sequence[str]) -> str:
+        return f"from ._helpers import {', '.join(names)}"
+
+
 def generated_files(progress: bool = False) -> dict[Path, str]:
     """The content of every generated file, by its path in the project."""
     results = []
@@ -37,7 +44,8 @@ def generated_files(progress: bool = False) -> dict[Path, str]:
             bar.update()
     results.sort()
 
-    files = {}
+    opening = NumPy().opening(f"What the kernels share.\n\n{MARK}. Do not edit.\n")
+    files = {KERNELS / "_helpers.py": f"{opening}\n\n{numpy_header.SOURCE}\n"}
     for _, name, page, kernels in results:
         if surprises := [c.name for c in page.comparisons if c.agrees != c.expected]:
             raise AssumptionError(f"The derivation {name} does not come out as its page says: {surprises}.")
@@ -45,7 +53,7 @@ def generated_files(progress: bool = False) -> dict[Path, str]:
         files[PAGES / f"{page.name}.md"] = f"<!-- {origin} -->\n\n{page.markdown()}"
         if kernels:
             doc = f"{page.title}: see derivations/{page.name}.md.\n\n{origin}\n"
-            files[KERNELS / f"_{page.name}.py"] = module_source(doc, kernels)
+            files[KERNELS / f"_{page.name}.py"] = module_source(doc, kernels, _SharingHelpers())
     exported = {name: sorted(kernel.name for kernel in kernels) for _, name, _, kernels in results if kernels}
     index = _index([page for _, _, page, _ in results])
     return files | {PAGES / "README.md": index, KERNELS / "__init__.py": _exports(exported)}

@@ -92,3 +92,32 @@ def test_kernels_broadcast_over_batches_and_take_integer_lists(name):
             assert many.dtype == float
             assert many.shape == (3, *np.shape(one))
             assert_allclose(many[2], one, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "batches"),
+    [
+        ("gelu_jet2", [(40_000,)]),
+        ("silu", [(1, 2, 33_000)]),
+        ("poisson_jet2", [(3, 1), (34_000,)]),
+        ("softmax_cross_entropy_jet2", [(200, 200), (200,)]),
+        ("leading_at_1", [(33_000,), (33_000,), (), ()]),
+        ("leading_at_1", [(33_000,), (2, 1), (1,), (33_000,)]),
+        ("wei_jacobian", [(), (), (33_000,), ()]),
+    ],
+)
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_batch_gives_what_its_points_give_alone(name, batches, order):
+    kernel, rng = getattr(kernels, name), np.random.default_rng(0)
+    tails = [(2,) * rank(argument) for argument in definitions()[name].arguments]
+    values = [rng.uniform(1, 2, (*b, *tail)).copy(order) for b, tail in zip(batches, tails, strict=True)]
+    batch, results = np.broadcast_shapes(*batches), kernel(*values)
+    for index in [
+        (0,) * len(batch),
+        (-1,) * len(batch),
+        *map(tuple, rng.integers(batch, size=(9, len(batch)))),
+    ]:
+        alone = kernel(*(np.broadcast_to(x, batch + t)[index] for x, t in zip(values, tails, strict=True)))
+        for many, one in zip(results, alone, strict=True) if isinstance(alone, tuple) else [(results, alone)]:
+            assert many.shape == batch + one.shape
+            assert_allclose(many[index], one, rtol=1e-13, atol=1e-15)

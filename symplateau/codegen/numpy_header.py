@@ -1,0 +1,45 @@
+"""The helpers that NumPy kernels call. A written file holds them, so that it needs only NumPy."""
+
+SOURCE = '''_BLOCK = 8192  # points, whose intermediate results stay in the processor's second cache
+_MANY = 4 * _BLOCK  # fewer do not repay the copy of each block's results
+_LONG = 100  # points in a loop that outweigh NumPy's cost of starting it
+
+
+def _vectors(x: Any) -> Any:
+    """Many vectors lie entry by entry in memory, so that NumPy's inner loops run over the batch."""
+    x = np.asarray(x, dtype=float)
+    return np.asfortranarray(x) if x.size > _LONG * x.shape[-1] and x.strides[-1] == x.itemsize else x
+
+
+def _times(matrix: Any, x: Any) -> Any:
+    if matrix.ndim == 2 and x.ndim <= 2:
+        return matrix.dot(x.T).T
+    return np.einsum("...ij,...j->...i", matrix, x)
+
+
+def _spread(x: Any, shape: Any) -> Any:
+    return x if x.shape == shape else x + np.zeros(shape)
+
+
+def _in_blocks(kernel: Any, ranks: Any, *arguments: Any) -> Any:
+    """The kernel's results, block by block along the outermost axis of the largest batch."""
+    batches = [x[(..., *[0] * rank)] for x, rank in zip(arguments, ranks, strict=True)]
+    largest = max(batches, key=np.size)
+    axis = max(range(-largest.ndim, 0), key=lambda k: (largest.shape[k] > 1, abs(largest.strides[k])))
+    length, results = largest.shape[axis], []  # type: ignore[var-annotated]
+    step, before = max(1, _BLOCK * length // largest.size), max(map(np.ndim, batches)) + axis
+    for start in range(0, length, step):
+        block, whole = slice(start, start + step), slice(None)
+        found = kernel(
+            *(
+                x[(*[whole] * (b.ndim + axis), block)] if b.ndim >= -axis and b.shape[axis] > 1 else x
+                for x, b in zip(arguments, batches, strict=True)
+            )
+        )
+        parts = found if isinstance(found, tuple) else (found,)
+        results = results or [
+            np.empty_like(x, shape=(*x.shape[:before], length, *x.shape[before + 1 :])) for x in parts
+        ]
+        for result, part in zip(results, parts, strict=True):
+            result[(*[whole] * before, block)] = part
+    return tuple(results) if isinstance(found, tuple) else results[0]'''
