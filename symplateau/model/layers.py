@@ -7,6 +7,7 @@ import numpy as np
 
 from symplateau import validation
 from symplateau.errors import AssumptionError
+from symplateau.model.backprop import backpropagate, blocks
 from symplateau.model.protocols import UnitLayer, UnitSamples
 from symplateau.model.scales import signal_rounding
 from symplateau.model.sums import SampleSums
@@ -26,6 +27,7 @@ _NAMED = {
     "K": (2, (2, 1), 3),
     "N": (2, (2, 2), 4),
 }
+_BATCH_ELEMENTS = 8_192  # in the widest layer, over the points of one pass, so as to stay in the cache
 _MAX_ENTRIES = 10**8  # of one tensor: 800 MB
 
 
@@ -43,11 +45,30 @@ class DenseLayer(UnitLayer):
     def samples(self, theta: Array, order: int) -> Iterator[UnitSamples]:
         sums, index = self.sums, self.index
         for state in sums.passes(theta, 1, 2 if sums.loss_function.smooth else 1):
-            inputs, jet = state.inputs[index], state.jets[index]
-            if order > 1:
+            inputs, jet = state.inputs[index], state.jets[index][: order + 1]
+            if len(jet) <= order:
                 jet = self.activation.jet(state.matrices[index] @ inputs, order)
             rounding = signal_rounding(sums.network, state)[index + 1]
             yield UnitSamples(inputs, jet, state.weights / sums.scale, state.deltas[index + 1], rounding)
+
+    def stacked_moments(self, points: Array, unit: int) -> Array:
+        network, loss, index = self.sums.network, self.sums.loss_function, self.index
+        if type(self) is not DenseLayer or not all(activation.smooth for activation in network.activations):
+            return super().stacked_moments(points, unit)  # from `moments`, which a subclass has replaced
+        total = np.zeros(
+            (len(points), self.outgoing.shape[1] + self.incoming.shape[1], self.incoming.shape[1])
+        )
+        for block in blocks(network, self.sums.samples(points[0]), self.sums.scale):
+            count = max(1, _BATCH_ELEMENTS // (len(block[2]) * max(network.sizes[1:])))
+            for batch in (slice(start, start + count) for start in range(0, len(points), count)):
+                state = backpropagate(network, loss, points[batch], block, 2, loss_order=1)
+                x, (_, slope, second) = (
+                    state.inputs[index],
+                    (part[:, unit, None] for part in state.jets[index]),
+                )
+                rows = state.deltas[index + 1] * slope, state.backs[index][:, unit, None] * second * x
+                total[batch] += np.concatenate([part @ x.mT for part in rows], axis=1)
+        return total
 
     def moment(self, theta: Array, unit: int, name: str) -> Any:
         """The tensor H, P, Q, R, S, K, T or N of a unit of the last hidden layer, for one output."""

@@ -99,6 +99,11 @@ class UnitLayer(Protocol):
                 H_error = H_error + kernels.moment_H(ones, abs(x), 1.0, rounding, abs(second))
         return Moments(Estimate((H + H.T) / 2, H_error) if smooth else None, Estimate(M, M_error))
 
+    def stacked_moments(self, points: Array, unit: int) -> Array:
+        """The rows of M, then those of H if there is one, at each of some points that are close together."""
+        found = [self.moments(point, unit) for point in points]
+        return np.array([np.concatenate([M.value, H.value]) if H else M.value for H, M in found])
+
 
 @runtime_checkable
 class Objective(Protocol):

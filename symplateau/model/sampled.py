@@ -1,7 +1,9 @@
 """A loss on samples as `Problem` needs it: the sums, their scales, and their values in any domain."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from symplateau.errors import LimitError
 from symplateau.estimate import Estimate
 from symplateau.model import scales
-from symplateau.model.backprop import backpropagate
+from symplateau.model.backprop import Pass, backpropagate, blocks
 from symplateau.model.data import Data, GaussianData
 from symplateau.model.gaussian import GridRule, Table
 from symplateau.model.hessian import dense_hessian
@@ -46,8 +48,9 @@ class SampledLoss(SampleSums):
     closed_form = False
     natural_units, rounding = scales.natural_units, scales.rounding
     gradient_scale, fits_exactly = scales.gradient_scale, scales.fits_exactly
+    output_units = functools.cached_property(scales.output_units)
 
-    @property
+    @functools.cached_property
     def smooth(self) -> bool:
         return all(function.smooth for function in (*self.network.activations, self.loss_function))
 
@@ -111,3 +114,22 @@ class SampledLoss(SampleSums):
             if order == 2:
                 hessian = hessian + dense_hessian(network, [state])
         return Derivatives(loss, gradient, hessian, 0.0)
+
+
+class RecallingLoss(SampledLoss):
+    """A smooth loss that keeps its last pass, for one search that asks several things at each θ."""
+
+    def __init__(self, plain: SampledLoss) -> None:
+        vars(self).update(vars(plain))  # it shares the compiled code
+        self._last: tuple[Data, bytes, Pass] | None = None
+
+    def _passes(
+        self, samples: Data, theta: Array, order: int, loss_order: int | None = None
+    ) -> Iterator[Pass]:
+        key = theta.tobytes()
+        if not (self._last and self._last[0] is samples and self._last[1] == key):
+            block, *more = islice(blocks(self.network, samples, self.scale), 2)
+            if more or not order:  # several blocks would fill the memory
+                return super()._passes(samples, theta, order, loss_order)
+            self._last = samples, key, backpropagate(self.network, self.loss_function, theta.copy(), block, 2)
+        return iter(self._last[2:])

@@ -1,6 +1,9 @@
 """The scales of a network and its rounding, so that no tolerance depends on the units of the data."""
 
-from collections.abc import Iterator
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,29 +20,42 @@ from symplateau.validation import EPS, Array
 _SILENT, _SATURATED = 1e-2, 10.0  # sizes of a pre-activation
 
 
-def natural_units(sums: SampleSums, theta: Array) -> Array:
+def natural_units(sums: Any, theta: Array) -> Array:
     """For each parameter, the change that moves its unit's pre-activation by about 1.
 
     An output moves by about the size of the targets instead (their spread, beside a bias), unless
     the loss reads it as a logarithm.
     """
-    squares = [np.zeros(columns) for _, columns in sums.network.shapes]
+    network = sums.network
+    squares: list[Any] = [0.0] * len(network.shapes)
     for state in sums.passes(theta, 0):
-        for total, x in zip(squares, state.inputs, strict=True):
-            total += x**2 @ state.weights / sums.scale
-    if not all(np.isfinite(total).all() for total in [*squares, _output_sizes(sums)]):
+        squares = [total + (x * x).dot(state.weights) for total, x in zip(squares, state.inputs, strict=True)]
+    sizes = np.sqrt(np.concatenate(squares) / sums.scale)
+    if not math.isfinite(sizes.sum() + sums.output_units.sum()):
         raise NonFiniteError(
             "The targets or a layer's inputs have no finite size at this θ: something overflowed, or left "
             "the domain of the activation. Try smaller weights, or rescale the data."
         )
-    rows = [*(np.ones(count) for count in sums.network.sizes[1:-1]), _output_sizes(sums)]
-    units = [np.outer(r, 1 / _or_one(np.sqrt(s))) for r, s in zip(rows, squares, strict=True)]
+    return sums.output_units / _or_one(sizes)[_columns(network.shapes)]
+
+
+@functools.lru_cache(maxsize=16)
+def _columns(shapes: tuple[tuple[int, int], ...]) -> Array:
+    """For each parameter, the place of its input among those of all the layers."""
+    starts = itertools.accumulate((columns for _, columns in shapes), initial=0)
+    return np.concatenate(
+        [np.tile(np.arange(s, s + c), r) for s, (r, c) in zip(starts, shapes, strict=False)]
+    )
+
+
+def output_units(sums: SampleSums) -> Array:
+    """For each parameter, how far one natural unit moves its unit's sum: 1, except in the last layer."""
+    units, sizes = np.ones(sums.network.size), _output_sizes(sums)
+    last, data = sums.network.unpack(units)[-1], sums.data
+    last *= sizes[:, None]
     if sums.network.biases[-1] and _reads_targets(sums.loss_function):
-        data = sums.data
-        units[-1][:, 1:] *= spread_share(
-            data.weights @ (data.targets - data.weights @ data.targets) ** 2, rows[-1]
-        )
-    return sums.network.pack(units)
+        last[:, 1:] *= spread_share(data.weights @ (data.targets - data.weights @ data.targets) ** 2, sizes)
+    return units
 
 
 def spread_share(variances: Array, sizes: Array) -> Array:
@@ -76,6 +92,19 @@ def brought_to_scale(sums: Any, theta: Array) -> Array | None:
     return theta if changed and np.isfinite(theta).all() else None
 
 
+def _kept_with_the_pass(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Work out a function of a pass, its last argument, only once."""
+
+    @functools.wraps(function)
+    def once(*arguments: Any) -> Any:
+        if function.__name__ not in (kept := vars(arguments[-1])):
+            kept[function.__name__] = function(*arguments)
+        return kept[function.__name__]
+
+    return once
+
+
+@_kept_with_the_pass
 def signal_rounding(network: Network, state: Pass) -> list[Array]:
     """The rounding of each layer's δ, by backpropagating the sizes of its terms."""
     assert state.loss.slope is not None
@@ -85,10 +114,11 @@ def signal_rounding(network: Network, state: Pass) -> list[Array]:
     signals = [ROUNDINGS * EPS * sizes * state.weights]
     for layer in range(len(state.jets), 0, -1):
         outgoing = np.abs(state.matrices[layer][:, network.biases[layer] :])
-        signals.insert(0, np.abs(state.jets[layer - 1][1]) * (outgoing.T @ signals[0]))
+        signals.insert(0, np.abs(state.jets[layer - 1][1]) * outgoing.T.dot(signals[0]))
     return signals
 
 
+@_kept_with_the_pass
 def _output_terms(state: Pass) -> Array:
     """The sizes of the terms of the outputs, with those of every hidden sum as far as they reach them."""
     terms = np.abs(state.matrices[0]) @ np.abs(state.inputs[0])
@@ -121,8 +151,7 @@ def fits_exactly(sums: SampleSums, theta: Array) -> bool:
     """Whether ℓ' is 0 to rounding, and ℓ'' positive, for every sample."""
     misfit = allowed = 0.0
     for state in _curved_passes(sums, theta):
-        curvature, used = state.loss.curvature, state.weights > 0
-        if curvature is None or not (curvature[:, used] > 0).all():
+        if state.loss.curvature is None or not ((state.loss.curvature > 0) | (state.weights == 0)).all():
             return False
         misfit += np.abs(state.deltas[-1]).sum()
         allowed += signal_rounding(sums.network, state)[-1].sum()
@@ -154,11 +183,13 @@ def _squared_slopes(loss: Loss, state: Pass) -> Array:
     """ℓ'² here and for constant outputs; the latter does not vanish when the fit is exact."""
 
     def squared(outputs: Array) -> Array:
-        return np.nan_to_num(np.asarray(loss.evaluate(outputs, state.targets, 1).slope) ** 2, posinf=0)
+        squares = np.asarray(loss.evaluate(outputs, state.targets, 1).slope) ** 2
+        return np.where(squares < np.inf, squares, 0.0)
 
-    mean = np.broadcast_to(state.outputs.mean(axis=1, keepdims=True), state.outputs.shape)
+    zeros = np.zeros(state.outputs.shape)
+    mean = zeros + state.outputs.sum(axis=1, keepdims=True) / len(state.weights)
     # Constant targets leave only the last term, which then sets a tolerance near their rounding.
-    return squared(state.outputs) + squared(mean) + 1e-12 * squared(np.zeros_like(mean))
+    return squared(state.outputs) + squared(mean) + 1e-12 * squared(zeros)
 
 
 def _output_sizes(sums: SampleSums) -> Array:

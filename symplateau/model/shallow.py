@@ -4,6 +4,7 @@ Output o is Σ_j V_oj u_j with u_j = φ(w_j·x). Its derivative in W_ji is V_oj 
 so every block is a weighted sum over samples of products of Z and u: one matrix product.
 """
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,6 +13,8 @@ from symplateau.model.backprop import Pass
 from symplateau.model.network import Network
 from symplateau.validation import Array
 
+_FEW_ROWS = 16  # for fewer, the square roots of a symmetric product cost more than it saves
+
 
 def shallow_hessian(network: Network, states: Iterable[Pass]) -> Array:
     """The Hessian of the sum of the passes' losses."""
@@ -19,12 +22,20 @@ def shallow_hessian(network: Network, states: Iterable[Pass]) -> Array:
     for state in states:
         if total is None:
             total = np.zeros((network.size, network.size), dtype=state.outputs.dtype)
-        _add_outer_products(network, state, total)
+        (_add_outer_products if network.sizes[-1] > 1 else _add_one_output)(network, state, total)
         _add_second_derivatives(network, state, total)
     assert total is not None
     first, second = network.slices
     total[first, second] = total[second, first].T
     return total
+
+
+def _add_one_output(network: Network, state: Pass, total: Array) -> None:
+    """The Gauss-Newton part, from the Jacobian of the only output."""
+    (x, u), v, slope = state.inputs, state.matrices[1][:, network.biases[1] :], state.jets[0][1]
+    assert state.loss.curvature is not None
+    jacobian = np.concatenate([_row_products(slope * v.T, x), u])
+    total += _gram(jacobian, state.loss.curvature[0] * state.weights)
 
 
 def _add_outer_products(network: Network, state: Pass, total: Array) -> None:
@@ -66,13 +77,19 @@ def _by_pairs(V: Array, curvature: Array, slope: Array, x: Array) -> Array:
 
 def _add_second_derivatives(network: Network, state: Pass, total: Array) -> None:
     """The terms in ℓ', each of which stays within one hidden unit."""
-    first, x, slope = network.slices[0], state.inputs[0], state.jets[0][1]
-    units, length, outputs = len(slope), len(x), network.sizes[-1]
-    own = (_row_products(state.second_terms[0], x) @ x.T).reshape(units, length, length)
-    _add_to_diagonal_blocks(total[first, first], own, units)
-    incoming, outgoing = network.unpack(np.arange(network.size))
-    mixed = (_row_products(state.deltas[1], slope) @ x.T).reshape(outputs, units, length)
-    total[outgoing[:, network.biases[1] :, None], incoming] += mixed
+    x, slope = state.inputs[0], state.jets[0][1]
+    rows = _row_products(state.second_terms[0], x), _row_products(state.deltas[1], slope)
+    total.ravel()[_second_places(network.shapes)] += np.concatenate([part.dot(x.T) for part in rows])
+
+
+@functools.lru_cache(maxsize=16)
+def _second_places(shapes: tuple[tuple[int, int], ...]) -> Array:
+    """The flat indices in the Hessian of each incoming, then each outgoing weight, with its unit's w."""
+    (units, length), (outputs, columns) = shapes
+    incoming, size = np.arange(units * length).reshape(units, length), units * length + outputs * columns
+    outgoing = np.arange(incoming.size, size).reshape(outputs, columns)[:, -units:]
+    places = [size * rows[..., None] + incoming[:, None] for rows in (incoming, outgoing[..., None])]
+    return np.concatenate([part.reshape(-1, length) for part in places])
 
 
 def _row_products(left: Array, right: Array) -> Array:
@@ -82,8 +99,8 @@ def _row_products(left: Array, right: Array) -> Array:
 
 def _gram(rows: Array, weights: Array) -> Array:
     """rows diag(weights) rowsᵀ. BLAS halves the work for a matrix times its own transpose."""
-    if rows.dtype == object or weights.min() < 0:
-        return (rows * weights) @ rows.T
+    if rows.dtype == object or len(rows) < _FEW_ROWS or weights.min() < 0:
+        return (rows * weights).dot(rows.T)
     scaled = rows * np.sqrt(weights)
     return scaled @ scaled.T
 

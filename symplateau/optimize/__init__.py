@@ -3,7 +3,7 @@
 from symplateau.optimize.driver import Run, descend
 from symplateau.optimize.lbfgs import LBFGS
 from symplateau.optimize.metered import Meter, Metered
-from symplateau.optimize.minimum import Minimum, local_minimum, newton_search
+from symplateau.optimize.minimum import Minimum, local_minimum, newton_search, search_minimum
 from symplateau.optimize.momentum import GradientDescent
 from symplateau.optimize.newton import Newton
 from symplateau.optimize.scg import SCG
@@ -20,4 +20,5 @@ __all__ = [
     "descend",
     "local_minimum",
     "newton_search",
+    "search_minimum",
 ]

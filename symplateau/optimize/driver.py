@@ -9,7 +9,7 @@ import numpy as np
 from symplateau.curvature.preconditioners import Preconditioner
 from symplateau.model.protocols import Objective
 from symplateau.optimize.lbfgs import LBFGS
-from symplateau.optimize.metered import Metered, Point
+from symplateau.optimize.metered import Metered, Point, largest
 from symplateau.optimize.scaling import Natural
 from symplateau.validation import EPS, Array
 
@@ -55,7 +55,7 @@ class Run:
         self.losses: list[float] = []
         units = view.natural_units(start)
         self._move_to(view.at(start))
-        self.natural = Natural(view, units, self.loss, whiten)
+        self.natural = Natural(view, start, units, self.loss, whiten)
 
     def _move_to(self, point: Point) -> None:
         self.point, self.theta, self.loss, self.gradient = point, point.theta, point.loss, point.gradient
@@ -65,19 +65,25 @@ class Run:
     @property
     def distance(self) -> float:
         """The largest move of a parameter, in the natural units of the start."""
-        return float(np.abs((self.theta - self._start) / self.natural.first_units).max())
+        return largest((self.theta - self._start) / self.natural.first_units)
 
 
 class _GradientTest:
     """Whether each entry of the gradient is below `tolerance` times the size of the samples' terms in it.
 
-    The last `patience` steps must also have gained next to nothing.
+    The last `patience` steps must also have gained next to nothing. If the test is `deferred`, that size is
+    first measured when the gradient is small beside the first loss, or the run is at rest.
     """
 
-    def __init__(self, view: Metered, run: Run, tolerance: float | None, patience: int) -> None:
+    def __init__(
+        self, view: Metered, run: Run, tolerance: float | None, patience: int, deferred: bool
+    ) -> None:
         self.view, self.run, self.patience = view, run, patience
         self.tolerance, self.accepts_rounding = tolerance or TOLERANCE, tolerance is None
-        self.allowed, self.measured_at = self.tolerance * view.gradient_scale(run.theta), 0
+        if deferred:
+            self.allowed, self.measured_at = self.tolerance * abs(run.loss) / run.natural.first_units, -1
+        else:
+            self.allowed, self.measured_at = self.tolerance * view.gradient_scale(run.theta), 0
 
     def passes(self, at_rest: bool = False) -> bool:
         run = self.run
@@ -92,6 +98,8 @@ class _GradientTest:
         return self._is_within(self.allowed) and (at_rest or self._is_level())
 
     def is_rounding(self) -> bool:
+        if self.measured_at < 0 and self.passes(at_rest=True):
+            return True
         return self._is_within(np.maximum(self.allowed, self.view.rounding(self.run.theta).gradient))
 
     def _is_within(self, allowed: Array) -> bool:
@@ -127,6 +135,7 @@ def descend(
     tolerance: float | None = None,
     preconditioner: Preconditioner | None = None,
     whiten: bool = False,
+    defer_test: bool = False,
 ) -> Run:
     """Take the steps of `method` from `start`. The result says why they ended; failure is no error.
 
@@ -150,6 +159,9 @@ def descend(
     whiten : bool
         Whether to undo the inputs' offsets and correlations too, and follow the Hessian's diagonal. That
         reaches a minimum sooner, by longer moves along the directions that the data barely fix.
+    defer_test : bool
+        True if `stop` should end most runs. The gradient's scale is then not measured at the start, so
+        convergence may be noticed some steps late.
 
     Returns
     -------
@@ -159,7 +171,7 @@ def descend(
     method, run = method or LBFGS(), Run(view, start, whiten)
     # Where offsets cannot be undone, a small gradient may hide a long valley, and only more steps show it.
     is_blind = whiten and method.monotone and not run.natural.whitens
-    test = _GradientTest(view, run, tolerance, patience=_IDLE_STEPS if is_blind else 0)
+    test = _GradientTest(view, run, tolerance, _IDLE_STEPS if is_blind else 0, defer_test)
     points = method.points(view, run.point, preconditioner or run.natural)
     least, idle = math.inf, 0
     while not run.reason:

@@ -18,6 +18,12 @@ _CLEAR_CHANGE = 1e-3  # of the loss: far above its rounding even in float32, so 
 _ROUNDINGS_NEEDED = 50  # that a change of the loss must exceed, to be good to a few percent
 
 
+def largest(vector: Array) -> float:
+    """The largest absolute entry, or NaN if there is one. On short vectors this is quicker than `max`."""
+    sizes = np.abs(vector)
+    return float(sizes[sizes.argmax()])
+
+
 @dataclass
 class Meter:
     """Work done so far. `cost` is in gradient evaluations: a Hessian product or diagonal counts two."""
@@ -36,6 +42,7 @@ class Point:
     gradient: Array
     expansion: Expansion | None = None  # once the curvature is known
     batch: "Metered | None" = None
+    remaining: float = math.inf  # natural units to the minimizer, if the method has an estimate
 
 
 class Metered(Objective):

@@ -1,14 +1,18 @@
 """Find a minimizer to full precision, check that it is nondegenerate, and bound its error."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from symplateau.errors import AssumptionError, ConvergenceError
+from symplateau.curvature.operators import norm
+from symplateau.errors import AssumptionError, ConvergenceError, LimitError, NonFiniteError
 from symplateau.model.protocols import Objective
 from symplateau.optimize.driver import Run, descend
+from symplateau.optimize.metered import largest
 from symplateau.optimize.newton import Newton, QuasiThenNewton, scaled_spectrum
 from symplateau.validation import EPS, Array
 
@@ -16,6 +20,7 @@ _MAX_STEPS = 1_000
 _FEW_PARAMETERS = 25  # their Hessian costs only a few gradients, so L-BFGS would save nothing
 _FAR = 1e4  # natural units: weights this large are on their way to infinity
 _NEAR = 0.1  # natural units: how far a quadratic model is trusted
+_NEARLY = 1e-6  # natural units: from here, two steps with one Hessian reach rounding
 _UNMOVED = 100 * EPS  # natural units: so short a step changes the Hessian only by its own rounding
 _MAX_CONDITION = 1e13  # beyond it, the least eigenvalue is within some hundred roundings of the largest
 # Within the error of θ, the curvature may change by this share of itself. Kantorovich's theorem allows
@@ -80,15 +85,33 @@ def _iterate(step: Callable[[Array], Array], theta: Array, units: Array, toleran
     return theta, length
 
 
-def newton_search(objective: Objective, start: Array) -> Array:
+def newton_search(objective: Objective, start: Array, stop: Callable[[Run], bool] = lambda _: False) -> Array:
     """The point at which a careful descent from `start` ends. It need not be a minimizer."""
 
-    def gives_up(run: Run) -> bool:
-        return run.steps >= _MAX_STEPS or run.distance > _FAR
+    def ends(run: Run) -> bool:
+        return stop(run) or run.steps >= _MAX_STEPS or run.distance > _FAR
 
     _require_smooth(objective)
     method = Newton() if objective.size <= _FEW_PARAMETERS else QuasiThenNewton()
-    return descend(objective, start, method, stop=gives_up, tolerance=1e-12).theta
+    return descend(objective, start, method, stop=ends, tolerance=1e-12, defer_test=True).theta
+
+
+def search_minimum(objective: Objective, start: Array, finish: Callable[[Array], Minimum]) -> Minimum:
+    """What `finish`, such as `local_minimum`, makes of the end of `newton_search`.
+
+    It is tried once before the end, when Newton's method has nearly converged.
+    """
+    attempt: list[Minimum | None] = []
+
+    def is_finished(run: Run) -> bool:
+        if run.point.remaining < _NEARLY and not attempt:
+            attempt.append(None)
+            with contextlib.suppress(AssumptionError, ConvergenceError, LimitError, NonFiniteError):
+                attempt[0] = finish(run.theta)
+        return any(attempt)
+
+    end = newton_search(objective, start, is_finished)
+    return next(filter(None, attempt), None) or finish(end)
 
 
 @np.errstate(all="ignore")
@@ -119,7 +142,7 @@ def local_minimum(
     _require_smooth(objective)
     free, units = objective.free, objective.natural_units(theta)
     hessian = gradient = values = root = np.empty(0)
-    expanded_at = theta + np.inf
+    expanded_at = last = theta + np.inf
 
     def failure() -> Exception:
         ran_off = start is not None and _ran_off(objective, theta, start)
@@ -128,34 +151,40 @@ def local_minimum(
         return _failure(subject, ran_off, is_critical, is_saddle=values[0] < -allowed.max())
 
     def step(theta: Array) -> Array:
-        nonlocal hessian, gradient, values, root, expanded_at
-        gradient = objective.gradient(theta)
-        if np.abs((theta - expanded_at) / units).max() > _UNMOVED:
-            hessian, expanded_at = objective.hessian(theta), theta
-            values, vectors = scaled_spectrum(hessian, units[free], free)
-            if values[0] <= values[-1] / _MAX_CONDITION:
-                raise failure()
-            root = np.zeros((len(theta), len(free)))
-            root[free] = units[free, None] * vectors / np.sqrt(values)
-        return -root @ (gradient @ root)
+        nonlocal hessian, gradient, values, root, expanded_at, last
+        gradient, last_step, last = objective.gradient(theta), largest((theta - last) / units), theta
+        if (moved := largest((theta - expanded_at) / units)) < np.inf:
+            # A Hessian from nearby serves for a step. The last one must be that of the minimizer itself.
+            move = -root.dot(gradient.dot(root))
+            if moved <= _UNMOVED or _UNMOVED < largest(move / units) < _NEARLY**0.5 * last_step:
+                return move
+        hessian, expanded_at = objective.hessian(theta), theta
+        values, axes = scaled_spectrum(hessian, units, free)
+        if values[0] <= values[-1] / _MAX_CONDITION:
+            raise failure()
+        root = axes / np.sqrt(values)
+        return -root.dot(gradient.dot(root))
 
     if not len(free):
         raise AssumptionError(f"Every parameter of {subject} is frozen, so there is nothing to minimize.")
     theta, _ = _iterate(step, theta, units, EPS)
 
     # In the coordinates of `root` the Hessian is the identity, and an error of the gradient is one of θ.
-    def measured(objective: Objective) -> Array:
-        expansion = objective.expansion(theta)
+    def measured(by_rule: Objective) -> Array:
+        if by_rule is objective:
+            return np.concatenate([slopes, [1.0]])
+        expansion = by_rule.expansion(theta)
         return np.append(expansion.gradient @ root, root[:, 0] @ expansion.product(root[:, 0].copy()))
 
-    slopes, quadrature = gradient @ root, objective.estimate(theta, measured).error
+    slopes = gradient.dot(root)
+    quadrature = objective.estimate(theta, measured).error
     lengths = np.abs(slopes) + objective.rounding(theta).gradient @ np.abs(root) + quadrature[:-1]
     moves = (root * np.copysign(lengths, -slopes)).T
     error = np.abs(moves).sum(axis=0) + EPS * np.abs(theta) * root.any(axis=1)
-    if not (error / units).max() <= _NEAR:
+    if not largest(error / units) <= _NEAR:
         raise failure()
     change = root.T @ (objective.hessian(theta + moves.sum(axis=0)) - hessian) @ root
-    if not np.linalg.norm(change) + quadrature[-1] < _STEADY:
+    if not norm(change.ravel()) + quadrature[-1] < _STEADY:
         raise failure()
     return Minimum(theta, hessian, units, free, error, _condensed(moves, units), root)
 
@@ -164,9 +193,15 @@ def _condensed(moves: Array, units: Array) -> Array:
     """The longest moves, and two sums of the rest with random signs, lengthened for what cancels in them."""
     if len(moves) <= _SEPARATE_ERRORS + 2:
         return moves
-    longest, rest = np.split(moves[np.argsort(-np.abs(moves / units).max(axis=1))], [_SEPARATE_ERRORS])
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, len(rest)))
-    return np.vstack([longest, np.sqrt(len(rest)) * signs @ rest])
+    moves, rest = moves[np.argsort(-np.abs(moves / units).max(axis=1))], len(moves) - _SEPARATE_ERRORS
+    sums = np.sqrt(rest) * random_signs(2, rest) @ moves[_SEPARATE_ERRORS:]
+    return np.concatenate([moves[:_SEPARATE_ERRORS], sums])
+
+
+@functools.lru_cache(maxsize=64)
+def random_signs(*shape: int) -> Array:
+    """A read-only array of ±1, which is the same in every run."""
+    return np.broadcast_to(np.random.default_rng(0).choice([-1.0, 1.0], shape), shape)
 
 
 def _require_smooth(objective: Objective) -> None:

@@ -21,11 +21,15 @@ class Natural(Preconditioner):
 
     adapts = True
 
-    def __init__(self, objective: Objective, units: Array, loss: float, whiten: bool) -> None:
+    def __init__(self, objective: Objective, start: Array, units: Array, loss: float, whiten: bool) -> None:
         self.objective, self.first_units, self._updates, self._due = objective, units, 0, self.interval
         self._inputs = _Inputs.of(objective.input_layer, objective.frozen) if whiten else None
-        self.whitens = self._inputs is not None
+        self.whitens, self._start = self._inputs is not None, start
         self._rescale(units, abs(loss))
+
+    def units_at(self, theta: Array) -> Array:
+        """The objective's natural units, which are known already at the start."""
+        return self.first_units if theta is self._start else self.objective.natural_units(theta)
 
     def _rescale(self, units: Array, stiffness: float) -> None:
         """`stiffness` is about what a step of one unit does to the data's loss."""

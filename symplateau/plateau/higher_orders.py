@@ -31,8 +31,9 @@ def judge_by_higher_orders(split: SplitUnit, shares: Shares) -> Judgement:
     """The rule's judgement, or where that is left to higher orders, theirs."""
     measurement = split.measurement
     found, signs = measurement.judge(shares), measurement.signs
-    smooth = all(phi.smooth for phi in split.narrow.network.activations)
-    if found.verdict != Verdict.UNDETERMINED or measurement.penalized or all(signs.H or ()) or not smooth:
+    if found.verdict != Verdict.UNDETERMINED or measurement.penalized or all(signs.H or ()):
+        return found
+    if not all(phi.smooth for phi in split.narrow.network.activations):
         return found
     # The copies can part into no more of the omitted inputs than there are spare copies.
     small = split.restricted(split.narrow.reduced(split.minimum.theta, spare=split.copies - 1))

@@ -59,7 +59,7 @@ def find_plateau(problem: Problem, start: Any, unit: int = 0, layer: int = -1, c
     unit = validation.integer(unit, "unit", 0, network.sizes[layer + 1] - 1)
     copies = validation.integer(copies, "copies", 2, MAX_COPIES)
     start = validation.vector(start, problem.size, "start")
-    if problem.penalty.any():
+    if problem.penalized:
         problem = varied(problem, penalty=merged_penalty(network, problem.penalty, layer, unit, copies))
     with np.errstate(all="ignore"):
         try:

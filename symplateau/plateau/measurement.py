@@ -11,6 +11,7 @@ import numpy as np
 from symplateau import kernels
 from symplateau.estimate import Estimate
 from symplateau.model.protocols import ROUNDINGS, Moments, Objective, UnitLayer
+from symplateau.optimize.newton import eigh
 from symplateau.plateau.rule import Directions, Judgement, Signs, count_directions, judge
 from symplateau.plateau.shares import Shares, exact_shares
 from symplateau.validation import EPS, Array
@@ -66,10 +67,11 @@ class UnitMeasurement:
         shares = exact_shares(shares)
         return count_directions(self.signs_at(shares), shares)
 
-    @property
+    @functools.cached_property
     def penalized(self) -> bool:
         """Whether a penalty acts on a weight of the unit that learns."""
-        return bool(self._penalties.any())
+        incoming, outgoing = self.incoming_penalty, self.outgoing_penalty
+        return bool(incoming.dot(self.incoming_learn) + outgoing.dot(self.outgoing_learn))
 
     @functools.cached_property
     def signs(self) -> Signs:
@@ -79,15 +81,13 @@ class UnitMeasurement:
             kept[self.scaling] = False
         H = None
         if self.H is not None:
-            H = eigenvalue_signs(
-                Estimate(*(part[np.ix_(kept, kept)] for part in (self.H.value, self.H.error)))
-            )
-        nonzero = (np.abs(self.M.value) > self.M.error)[np.ix_(rows, self.incoming_learn)]
+            H = eigenvalue_signs(Estimate(self.H.value[kept][:, kept], self.H.error[kept][:, kept]))
+        nonzero = (np.abs(self.M.value) > self.M.error)[rows][:, self.incoming_learn]
         return Signs(
             H=tuple(sign * (not self.exact_fit) for sign in H) if H is not None else None,
             M_is_zero=True if self.M_vanishes or not nonzero.size else False if nonzero.any() else None,
-            outputs=int(rows.sum()),
-            shares_learn=bool(rows.all()),
+            outputs=len(nonzero),
+            shares_learn=len(nonzero) == len(rows),
             symmetries=int(self.scaling is not None),
             nondegenerate=self.nondegenerate,
             exact_fit=self.exact_fit,
@@ -127,10 +127,6 @@ class UnitMeasurement:
         )
         curvature = (of_H * self.H.value + np.diag(of_incoming * self.incoming_penalty))[np.ix_(learn, learn)]
         return bool(np.abs(np.linalg.solve(curvature, pull[learn]) / self.units[learn]).max() <= _NEAR)
-
-    @property
-    def _penalties(self) -> Array:
-        return np.r_[self.incoming_penalty[self.incoming_learn], self.outgoing_penalty[self.outgoing_learn]]
 
     def _curvature_signs(self, kernel: Callable[..., Any], lam: Fraction, copies: int) -> tuple[int, ...]:
         """The signs of a Hessian in (u, z), made of the kernel's multiples of H, M and the penalties."""
@@ -177,33 +173,40 @@ def measure_unit(
     UnitMeasurement
     """
     units = objective.layers[layer]
-    group = np.atleast_1d(unit).tolist()
+    group = np.ravel(unit).tolist()
     incoming, outgoing = units.incoming[group[0]], units.outgoing[group[0]]
     H, M = _merged_moments(units, theta, group)
     H = H if objective.smooth else None
 
-    def stacked(problem: Objective, point: Array) -> Array:
-        found = _merged_moments(problem.layers[layer], point, group)
-        return np.vstack([found.M.value, *([found.H.value] if H and found.H else [])])
+    def stacked(problem: Objective, points: Array) -> Array:
+        total, *others = (problem.layers[layer].stacked_moments(points, member) for member in group)
+        for other in others:
+            total[:, len(outgoing) :] += other[:, len(outgoing) :]
+        return total[:, : len(here)]
 
     def by_rule(problem: Objective) -> Array:
         if problem is objective:
             return here
-        return stacked(problem, theta + newton_step(problem.gradient(theta)) if newton_step else theta)
+        point = theta + newton_step(problem.gradient(theta)) if newton_step else theta
+        return stacked(problem, point[None])[0]
 
-    here = np.vstack([M.value, *([H.value] if H else [])])
-    moves = [move for move in np.atleast_2d(theta_error) if move.any()]
-    error = sum((np.abs(stacked(objective, theta + move) - here) for move in moves), 0 * here)
-    error = SAFETY * (error + objective.estimate(theta, by_rule).error)
-    M_error, H_error = M.error + error[: len(outgoing)], error[len(outgoing) :]
+    here = np.concatenate([M.value, H.value]) if H else M.value
+    error, moves = objective.estimate(theta, by_rule).error, theta_error.reshape(-1, len(theta))
+    if len(moves := moves[moves.any(axis=1)]):
+        error = error + np.abs(stacked(objective, theta + moves) - here).sum(axis=0)
+    M_error, H_error = M.error + SAFETY * error[: len(outgoing)], SAFETY * error[len(outgoing) :]
 
     v, learn, penalty = theta[units.outgoing[group]].sum(axis=0), ~objective.frozen, objective.penalty
-    penalized = penalty[incoming][learn[incoming]].any()
+    penalized = np.count_nonzero(penalty[incoming] * learn[incoming])
     # Without a penalty vᵀM is the gradient in w. Where w learns, what is left of it is only an error.
     if not penalized:
-        M_error = M_error + SAFETY * np.abs(np.outer(v, v @ M.value * learn[incoming])) / (v @ v or 1.0)
+        M_error = M_error + np.abs(v[:, None] * v.dot(M.value) * learn[incoming]) * (
+            SAFETY / (v.dot(v) or 1.0)
+        )
     # A flat direction among the outgoing weights, as a softmax has, is one more left null vector of M.
-    one_output = learn[outgoing].all() and np.isin(outgoing, objective.free).sum() == 1 and v.any()
+    is_free = np.zeros(len(theta), bool)
+    is_free[objective.free] = True
+    one_output = np.count_nonzero(is_free[outgoing]) == 1 and learn[outgoing].all() and v.any()
     return UnitMeasurement(
         H and Estimate(H.value, H.error + H_error),
         Estimate(M.value, M_error),
@@ -223,17 +226,20 @@ def measure_unit(
 def _merged_moments(layer: UnitLayer, theta: Array, group: list[int]) -> Moments:
     """H is linear in the outgoing weights, and M is the same for every member of the group."""
     parts = [layer.moments(theta, unit) for unit in group]
+    if len(parts) == 1:
+        return parts[0]
     Hs = [part.H for part in parts if part.H]
     return Moments(Estimate(sum(H.value for H in Hs), sum(H.error for H in Hs)) if Hs else None, parts[0].M)
 
 
 def scaling_weight(objective: Objective, layer: int, unit: int, theta: Array) -> int | None:
     """The position of a unit's largest incoming weight, if its copies can trade their sizes at no cost."""
-    units = objective.layers[layer]
+    if (units := objective.layers[layer]).activation.source != "relu":
+        return None
     incoming, weights = units.incoming[unit], np.r_[units.incoming[unit], units.outgoing[unit]]
     # Under a penalty, the copies keep their total price only if each scales w and v together.
     moved = weights if objective.penalty[weights].any() else incoming
-    if units.activation.source != "relu" or theta[moved][objective.frozen[moved]].any():
+    if theta[moved][objective.frozen[moved]].any():
         return None
     return int(np.abs(theta[incoming]).argmax())
 
@@ -243,8 +249,9 @@ def eigenvalue_signs(matrix: Estimate) -> tuple[int, ...]:
     if not matrix.value.size:
         return ()
     # A congruence keeps the signs, and removes the units of the rows. Weyl's inequality does the rest.
-    sizes = np.sqrt(np.diag(matrix.error) + EPS * np.abs(np.diag(matrix.value)))
-    scale = np.outer(*[np.where(sizes > 0, sizes, 1.0)] * 2)
-    values = np.linalg.eigvalsh(matrix.value / scale)
-    bound = np.linalg.eigvalsh(matrix.error / scale)[-1] + ROUNDINGS * EPS * np.abs(values).max()
-    return tuple((np.sign(values) * (np.abs(values) > bound)).astype(int).tolist())
+    sizes = np.sqrt(matrix.error.diagonal() + EPS * np.abs(matrix.value.diagonal()))
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    scale = sizes * sizes[:, None]
+    values, errors = (eigh(part / scale, vectors=False)[0].tolist() for part in (matrix.value, matrix.error))
+    bound = errors[-1] + ROUNDINGS * EPS * max(-values[0], values[-1])
+    return tuple((value > bound) - (value < -bound) for value in values)

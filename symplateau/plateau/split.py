@@ -1,5 +1,6 @@
 """A unit of a minimizer, split into copies: the wider problem, its singular set and the unit's moments."""
 
+import copy
 import functools
 from dataclasses import replace
 from typing import Any, Self
@@ -7,13 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from symplateau import validation
-from symplateau.errors import AssumptionError
+from symplateau.errors import AssumptionError, ConvergenceError
 from symplateau.model import Network, Problem
 from symplateau.model.problem import Reduction
-from symplateau.optimize import Minimum, local_minimum, newton_search
+from symplateau.model.sampled import RecallingLoss
+from symplateau.optimize import Minimum, local_minimum, search_minimum
+from symplateau.optimize.metered import largest
 from symplateau.plateau.coordinates import Coordinates
 from symplateau.plateau.measurement import UnitMeasurement, measure_unit, scaling_weight
-from symplateau.plateau.shares import exact_shares, split_unit
+from symplateau.plateau.shares import exact_shares, split_indices
 from symplateau.validation import Array
 
 _NEGLIGIBLE = 1e-9  # natural units: the search leaves an outgoing weight that tends to 0 below this
@@ -36,12 +39,52 @@ def merged_penalty(network: Network, penalty: Array, layer: int, unit: int, copi
     return merged
 
 
+def recalling(problem: Problem) -> Problem:
+    """The same problem, for use within one call: all that is asked at one θ shares a pass over the data."""
+    if problem.exact or not problem.smooth:
+        return problem
+    view = copy.copy(problem)
+    view.sums = RecallingLoss(problem.sums)
+    vars(view).pop("layers", None)
+    return view
+
+
 def narrow_minimum(problem: Problem, start: Array, layer: int, unit: int) -> Minimum:
     """The nondegenerate minimizer that a search from `start` finds, at which the unit has v* ≠ 0."""
-    reduction = problem.reduced(start)
-    theta = reduction.lift(newton_search(*reduction[:2])) if reduction else newton_search(problem, start)
-    # Holding one outgoing weight of a unit that can be rescaled freely removes that flat direction.
-    held, theta = problem.frozen.copy(), theta.copy()
+    problem = recalling(problem)
+    finish = functools.partial(minimum_near, problem, start, layer, unit)
+    if reduction := problem.reduced(start):
+        return search_minimum(reduction.problem, reduction.theta, lambda end: finish(reduction.lift(end)))
+    return search_minimum(problem, start, finish)
+
+
+def minimum_near(problem: Problem, start: Array, layer: int, unit: int, theta: Array) -> Minimum:
+    """The same, given the point θ at which the search ended."""
+    outgoing = problem.network.unit_indices(layer, unit)[1]
+
+    def require_outgoing_weight(theta: Array, units: Array) -> None:
+        if largest(theta[outgoing] / units[outgoing]) < _NEGLIGIBLE:
+            raise AssumptionError(
+                "The theory needs v* ≠ 0, but the search ended with v* = 0, at a degenerate minimizer or at "
+                "a saddle. Try a `start` away from zero, another `unit`, or targets that depend on the "
+                "inputs."
+            ) from None
+
+    pinned, theta = _without_free_scales(problem, start, theta.copy())
+    try:
+        minimum = local_minimum(pinned, theta, start, "the narrower loss")
+    except (AssumptionError, ConvergenceError):
+        require_outgoing_weight(theta, problem.natural_units(theta))
+        raise
+    require_outgoing_weight(minimum.theta, minimum.units)
+    return minimum if pinned is problem else replace(minimum, hessian=problem.hessian(minimum.theta))
+
+
+def _without_free_scales(problem: Problem, start: Array, theta: Array) -> tuple[Problem, Array]:
+    """Hold one outgoing weight of each unit that can be rescaled freely, to remove that flat direction."""
+    if all(activation.smooth for activation in problem.network.activations):
+        return problem, theta
+    held = problem.frozen.copy()
     for index, units in enumerate(problem.layers):
         for i, (incoming, outgoing) in enumerate(zip(units.incoming, units.outgoing, strict=True)):
             sizes = np.abs(start[outgoing]).max(), np.abs(theta[outgoing]).max()
@@ -51,14 +94,7 @@ def narrow_minimum(problem: Problem, start: Array, layer: int, unit: int) -> Min
                 factor = sizes[0] / sizes[1] if all(sizes) else 1.0
                 theta[incoming], theta[outgoing] = theta[incoming] / factor, theta[outgoing] * factor
                 held[outgoing[np.abs(theta[outgoing]).argmax()]] = True
-    pinned = varied(problem, frozen=held) if (held != problem.frozen).any() else problem
-    if np.abs(theta / problem.natural_units(theta))[problem.layers[layer].outgoing[unit]].max() < _NEGLIGIBLE:
-        raise AssumptionError(
-            "The theory needs v* ≠ 0, but the search ended with v* = 0, at a degenerate minimizer or at a "
-            "saddle. Try a `start` away from zero, another `unit`, or targets that depend on the inputs."
-        )
-    minimum = local_minimum(pinned, theta, start, "the narrower loss")
-    return minimum if pinned is problem else replace(minimum, hessian=problem.hessian(minimum.theta))
+    return varied(problem, frozen=held) if (held != problem.frozen).any() else problem, theta
 
 
 def with_one_spare_input(problem: Problem, theta: Array) -> Reduction | None:
@@ -78,27 +114,45 @@ class SplitUnit:
     ) -> None:
         network = narrow.network
         self.narrow, self.minimum, self.unit, self.copies = narrow, minimum, unit, copies
-        self.layer = layer = layer % len(network.activations)
-        self.penalty_of_each = each = merged_penalty(network, narrow.penalty, layer, unit, 1 / copies)
-        penalty, frozen = (split_unit(network, x, layer, unit, [1] * copies) for x in (each, narrow.frozen))
-        wider = network.resized(layer, network.sizes[layer + 1] + copies - 1)
-        self.problem = varied(narrow, wider, penalty=penalty, frozen=frozen)
-
-        units = self.problem.layers[layer]
-        self.incoming: Array = units.incoming[unit : unit + copies]  # indices in the wider θ, (copies, p)
-        self.outgoing: Array = units.outgoing[unit : unit + copies]  # (copies, m)
-        w, v = network.unit_indices(layer, unit)
-        # The narrow θ in the order (w, v, τ) of the fast variables.
-        self.fast_order = np.r_[w, v, np.setdiff1d(np.arange(narrow.size), np.r_[w, v])]
+        self.layer = layer % len(network.activations)
+        w, v = network.unit_indices(self.layer, unit)
         self.w: Array = minimum.theta[w]
         self.v: Any = float(minimum.theta[v[0]]) if len(v) == 1 else minimum.theta[v]
+        self.origins, self.incoming, self.outgoing = split_indices(
+            network.shapes, network.biases, self.layer, unit, copies
+        )
+
+    @functools.cached_property
+    def problem(self) -> Problem:
+        """The wider problem."""
+        network, layer = self.narrow.network, self.layer
+        wider = network.resized(layer, network.sizes[layer + 1] + self.copies - 1)
+        penalty, frozen = self.penalty_of_each[self.origins], self.narrow.frozen[self.origins]
+        return varied(self.narrow, wider, penalty=penalty, frozen=frozen)
+
+    @property
+    def penalty_of_each(self) -> Array:
+        """The penalty of the narrower θ, with that of one copy for the unit."""
+        narrow = self.narrow
+        return merged_penalty(narrow.network, narrow.penalty, self.layer, self.unit, 1 / self.copies)
+
+    @functools.cached_property
+    def fast_order(self) -> Array:
+        """The indices of the narrower θ, in the order (w, v, τ) of the fast variables."""
+        own = np.concatenate(self.narrow.network.unit_indices(self.layer, self.unit))
+        return np.concatenate([own, np.delete(np.arange(self.narrow.size), own)])
 
     @functools.cached_property
     def measurement(self) -> UnitMeasurement:
         """H and M with their errors, and the signs that they establish."""
         minimum = self.minimum
         return measure_unit(
-            self.narrow, self.layer, self.unit, minimum.theta, minimum.displacements, minimum.newton_step
+            recalling(self.narrow),
+            self.layer,
+            self.unit,
+            minimum.theta,
+            minimum.displacements,
+            minimum.newton_step,
         )
 
     @property
@@ -129,8 +183,9 @@ class SplitUnit:
         -------
         ndarray, (problem.size,)
         """
-        shares = np.array(exact_shares(lam, self.copies), float)
-        return split_unit(self.narrow.network, self.minimum.theta, self.layer, self.unit, shares)
+        theta = self.minimum.theta[self.origins]
+        theta[self.outgoing] *= np.array(exact_shares(lam, self.copies), float)[:, None]
+        return theta
 
     def restricted(self, reduction: Reduction | None) -> Self:
         """The same split in a reduction of the narrower problem, if there is one."""
@@ -145,7 +200,7 @@ class SplitUnit:
         if self.copies != 2:
             raise AssumptionError(f"The charts are for two copies, and this plateau has {self.copies}.")
         (w1, w2), (v1, v2) = self.incoming, self.outgoing
-        return Coordinates(self.problem.size, (w1, w2, v1, v2), self.w, np.atleast_1d(self.v))
+        return Coordinates(len(self.origins), (w1, w2, v1, v2), self.w, np.atleast_1d(self.v))
 
     def to_xi(self, theta: Any, chart: str = "center") -> Array:
         """ξ = (w, v, τ, u, z), where τ is every parameter outside the pair.
@@ -222,7 +277,7 @@ class SplitUnit:
         departures = {
             "two copies": self.copies != 2,
             "a unit of the last hidden layer": self.layer + 1 != len(network.activations),
-            "no penalty": self.narrow.penalty.any(),
+            "no penalty": self.narrow.penalized,
             "no frozen parameters": self.narrow.frozen.any(),
             "activations without a kink": not all(phi.smooth for phi in network.activations),
         }
