@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from symplateau.validation import Array
 WORK = 4e10  # multiplications that one stage may spend: some five seconds
 FEWEST_PASSES, MOST_PASSES = 8, 1_000  # of one stage, whatever their work
 ENOUGH_SAMPLES = 100  # with fewer, the loss on a quarter of them is too noisy to stop by
-_PARTS = 8  # of the unseen samples, whose scatter gives a standard error to about a quarter
+PARTS = 8  # of the unseen samples, whose scatter gives a standard error to about a quarter
 
 
 @dataclass(frozen=True)
@@ -25,23 +26,28 @@ class Holdout:
 
     seen: Metered
     unseen: Metered
-    samples: Training | None  # the unseen ones, if they can be divided
+    divide: Callable[[], list[Objective]]  # the unseen ones in PARTS independent parts; or none
+
+    @staticmethod
+    def of(seen: Metered, unseen: Metered) -> "Holdout":
+        def divide() -> list[Objective]:
+            samples = training_of(unseen.objective)
+            if samples is None or samples.count < PARTS:
+                return []
+            return [samples.subset(np.arange(i, samples.count, PARTS)).objective for i in range(PARTS)]
+
+        return Holdout(seen, unseen, divide)
 
     def gain(self, start: Array, end: Array) -> float:
         """The fall of the unseen loss, less two standard errors: the best of many points is partly luck."""
-        if self.samples is None or self.samples.count < _PARTS:
+        if not self._parts:
             return data_loss(self.unseen, start) - data_loss(self.unseen, end)
         falls = [data_loss(part, start) - data_loss(part, end) for part in self._parts]
-        return float(np.nan_to_num(np.mean(falls) - 2 * np.std(falls, ddof=1) / np.sqrt(_PARTS), nan=-np.inf))
+        return float(np.nan_to_num(np.mean(falls) - 2 * np.std(falls, ddof=1) / np.sqrt(PARTS), nan=-np.inf))
 
     @functools.cached_property
     def _parts(self) -> list[Metered]:
-        assert self.samples is not None
-        rows, share = np.arange(self.samples.count), self.unseen.share / _PARTS
-        return [
-            Metered(self.samples.subset(rows[i::_PARTS]).objective, self.unseen.meter, share)
-            for i in range(_PARTS)
-        ]
+        return [Metered(part, self.unseen.meter, self.unseen.share / PARTS) for part in self.divide()]
 
 
 @dataclass(eq=False)
@@ -95,7 +101,7 @@ class Case:
         """The user's validation data, or else a quarter of the samples if there are enough."""
         if (validation := self.validation) is not None:
             unseen = self.metered(validation, validation.work / self.whole.work)
-            return Holdout(self.whole, unseen, training_of(validation))
+            return Holdout.of(self.whole, unseen)
         return self.split(self.training) if self.training else None
 
     def split(self, training: Training) -> Holdout | None:
@@ -104,7 +110,7 @@ class Case:
         unseen, seen = (
             training.subset(np.sort(rows)) for rows in np.split(self._order, [training.count // 4])
         )
-        return Holdout(self.metered(seen.objective, 0.75), self.metered(unseen.objective, 0.25), unseen)
+        return Holdout.of(self.metered(seen.objective, 0.75), self.metered(unseen.objective, 0.25))
 
     @functools.cached_property
     def _order(self) -> Array:

@@ -13,6 +13,7 @@ from symplateau.diagnosis.activity import TIGHT
 from symplateau.diagnosis.case import Case, data_loss
 from symplateau.diagnosis.causes import Cause, CauseKind, causes_of_overflow, find_causes
 from symplateau.diagnosis.deferred import Deferred
+from symplateau.diagnosis.dropout import is_held_by_dropout
 from symplateau.diagnosis.findings import NOTES, Finding, Kind
 from symplateau.diagnosis.levels import Levels, measure_levels
 from symplateau.diagnosis.reading import Reading, best_reading, measure_activities
@@ -73,9 +74,11 @@ def diagnose(problem: Objective, theta: Any, validation: Any = None, *, seed: in
         return _report(case, conclude(Evidence(case.levels, blocked=True)), causes, findings)
 
     dead_layer = any(cause.kind == CauseKind.DEAD for cause in causes)
-    reading, conclusion, findings = _examine(case, dead_layer)
+    reading, evidence, findings = _examine(case, dead_layer)
+    conclusion = conclude(evidence)
+    held = conclusion == status.UNCONVERGED and is_held_by_dropout(case, evidence.descent.gain)
 
-    report = _report(case, conclusion, causes, findings)
+    report = _report(case, conclude(dataclasses.replace(evidence, held_by_dropout=held)), causes, findings)
     move = Deferred(lambda: reading.escape(conclusion.status))
     descent = {"descent_gain": reading.polished.descent.gain, "losses": reading.polished.losses}
     return dataclasses.replace(report, **descent, _move=move)  # type: ignore[arg-type]
@@ -86,7 +89,7 @@ def _case(whole: Metered, training: Training | None, theta: Array, rng: np.rando
     return Case(whole, training, theta, measure_levels(whole, training, theta, outputs), rng, outputs)
 
 
-def _examine(case: Case, dead_layer: bool) -> tuple[Reading, Conclusion, list[Finding]]:
+def _examine(case: Case, dead_layer: bool) -> tuple[Reading, Evidence, list[Finding]]:
     """Add the costlier measurements one by one, as long as the status depends on them."""
     reading = best_reading(case, case.theta)
     evidence = reading.evidence
@@ -101,11 +104,12 @@ def _examine(case: Case, dead_layer: bool) -> tuple[Reading, Conclusion, list[Fi
                 dataclasses.replace(found, note=f"Seen after a short descent. {found.note}", _time=None)
                 for found in ahead.findings
             ]
-            return ahead, conclude(ahead.evidence), findings
+            return ahead, ahead.evidence, findings
     if is_open and not evidence.minimum and case.whole.smooth and len(case.whole.free):
         reading.route.follow_curvature()
         evidence = dataclasses.replace(evidence, curvature_gain=reading.route.gain)
-    return reading, conclude(dataclasses.replace(evidence, dead_layer=dead_layer)), reading.findings
+    evidence = dataclasses.replace(evidence, dead_layer=dead_layer)
+    return reading, evidence, reading.findings
 
 
 def _validation(problem: Objective, training: Training | None, given: Any) -> Objective | None:

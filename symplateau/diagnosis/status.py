@@ -47,6 +47,12 @@ MEMORIZES = Conclusion(
     "More training may only overfit: descent lowers the loss of the samples that it sees, but not clearly "
     "that of others.",
 )
+HELD_BY_DROPOUT = Conclusion(
+    Status.UNDETERMINED,
+    "More of the same training may gain little: descent lowers the loss in evaluation mode, but not clearly "
+    "the loss with dropout or other noise, which your training descends. Lower the dropout, or finish "
+    "without it.",
+)
 UNDETERMINED = Conclusion(
     Status.UNDETERMINED, "Cannot tell: a short descent gains little, but no minimum could be established."
 )
@@ -75,6 +81,7 @@ class Evidence:
     saturated: bool = False
     minimum: bool = False  # of the whole objective, and not only under the ties
     memorizes: bool = False  # whether the descent's gain fails to carry over to unseen samples
+    held_by_dropout: bool = False  # whether descent gains only once the model's noise is off
     unit_gain: float = 0.0  # of moving the wasted units after the descent, if that ends below θ's loss
     curvature_gain: float = 0.0  # the same for the Hessian's lowest eigenvector
 
@@ -123,10 +130,11 @@ def conclude(evidence: Evidence) -> Conclusion:
         return FITTED if levels.floor_is_known else SEEMS_FITTED
     if evidence.memorizes:
         return MEMORIZES
+    unconverged = HELD_BY_DROPOUT if evidence.held_by_dropout else UNCONVERGED
     if not near:
-        return UNCONVERGED
+        return unconverged
     if evidence.saturated and not descent.late_gain:  # healthy networks have them too, but go on descending
         return STALLED
     if evidence.curvature_gain > max(SMALL * LARGE * levels.excess, descent.late_gain):
         return SADDLE
-    return UNCONVERGED if moving else UNDETERMINED
+    return unconverged if moving else UNDETERMINED

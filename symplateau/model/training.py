@@ -139,8 +139,20 @@ class Training(ABC):
     def initial(self, seed: int = 0) -> Array:
         """A fresh random θ, as at the start of training."""
 
+    @property
+    def has_dropout(self) -> bool:
+        """Whether the model draws random numbers in training: dropout, or any other noise."""
+        return False
+
     def as_trained(self) -> "Training":
         """The same with each batch's own statistics in batch normalization."""
+        return self
+
+    def with_dropout(self, draws: int, seed: int) -> "Training":
+        """The same as it runs in training, on `draws` copies of each sample with random draws of their own.
+
+        The draws are fixed by `seed`.
+        """
         return self
 
     def broadcast(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
@@ -197,7 +209,8 @@ class ProblemTraining(Training):
     """The training of a `Problem` on samples.
 
     A `Network` ends linearly. If the model has the final activation `link` under the squared loss, the
-    problem's loss holds both. `encode` turns data as the user holds them into `Data`.
+    problem's loss holds both. `encode` turns data as the user holds them into `Data`. If the model has
+    dropout, which a `Network` lacks, `original` is its training.
     """
 
     objective: Problem
@@ -205,6 +218,7 @@ class ProblemTraining(Training):
     final: FinalActivation | None = None
     link: Activation | None = None
     encode: Callable[[Any, Any], Data] = Data
+    original: Training | None = None
 
     def __post_init__(self) -> None:
         self._data, self._network = self.objective.data, self.objective.network
@@ -258,7 +272,14 @@ class ProblemTraining(Training):
     def initial(self, seed: int = 0) -> Array:
         return self._network.initialize(seed)
 
+    @property
+    def has_dropout(self) -> bool:
+        return self.original is not None
+
+    def with_dropout(self, draws: int, seed: int) -> Training:
+        return self.original.with_dropout(draws, seed) if self.original else self
+
     def _with(self, data: Data) -> "ProblemTraining":
-        other = dataclasses.replace(self, objective=self.objective.with_data(data))
+        other = dataclasses.replace(self, objective=self.objective.with_data(data), original=None)
         vars(other.objective)["training"] = other
         return other

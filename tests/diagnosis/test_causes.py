@@ -12,7 +12,7 @@ import symplateau as spl
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-pytestmark = pytest.mark.filterwarnings("ignore:Using a target size")
+pytestmark = pytest.mark.filterwarnings("ignore:Using a target size", "ignore:A sample's output")
 
 X = torch.linspace(-2, 2, 120)[:, None]
 XOR = torch.tensor([[0.0, 0], [0, 1], [1, 0], [1, 1]]), torch.tensor([[0.0], [1], [1], [0]])
@@ -229,3 +229,21 @@ def test_a_shuffled_loader_leaves_the_random_state_alone():
     state = torch.get_rng_state()
     spl.diagnose(*spl.from_torch(model, loader, loss=MSE))
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("general", [False, True])
+def test_a_run_that_dropout_holds_is_not_told_to_keep_going(general):
+    """With x of unit variance, dropout of 1/2 adds w² to (w - 1)²: training rests at w = 1/2, not at 1."""
+    x = X / X.square().mean().sqrt()
+    loss = (lambda out, y: MSE(1 * out, y)) if general else MSE
+    for rate, weight, status in [
+        (0.5, 0.5, "undetermined"),
+        (0.5, 0.1, "unconverged"),
+        (0, 0.5, "unconverged"),
+    ]:
+        model = nn.Sequential(nn.Dropout(rate), nn.Linear(1, 1, bias=False)).eval()
+        nn.init.constant_(model[1].weight, weight)
+        objective, theta = spl.from_torch(model, x, x, loss)
+        report = spl.diagnose(objective, theta)
+        assert isinstance(objective, spl.Problem) != general and not model[0].training
+        assert (report.status, "dropout" in report.summary) == (status, status == "undetermined")

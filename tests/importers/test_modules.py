@@ -61,7 +61,18 @@ def checkpointed(x, a, b):
     return b(torch.utils.checkpoint.checkpoint(lambda x: a(x).relu().tanh(), x, use_reentrant=False))
 
 
+def with_input_gradient(x, a, b):
+    """Its Hessian needs third derivatives of the activation."""
+    x = x.clone().requires_grad_()
+    y = b(a(x).tanh())
+    return y + torch.autograd.grad(y.sum(), x, create_graph=True)[0][:, :3]
+
+
 MODULES = {
+    "input gradient": lambda: Custom(with_input_gradient, nn.Linear(16, 2), nn.Linear(2, 3)),
+    "smooth": lambda: perceptron(
+        nn.LayerNorm(3), nn.Mish(), nn.Softplus(2), nn.SiLU(), nn.GELU("tanh"), nn.Sigmoid()
+    ),
     "hook": lambda: changed(lambda m: m[0].register_forward_hook(lambda _, x, out: 2 * out)),
     "pre-hook": lambda: changed(lambda m: m.register_forward_pre_hook(lambda _, x: x[0] + 1)),
     "call": lambda: Called(*perceptron()),
@@ -197,7 +208,7 @@ def test_a_copy_of_the_optimizer_takes_the_same_steps(kind, loss):
         np.testing.assert_allclose(point, spl.from_torch(module, X, REAL)[1], atol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:Using a target size")
+@pytest.mark.filterwarnings("ignore:Using a target size", "ignore:A sample's output")
 def test_shapes_that_broadcast():
     module, y = nn.Linear(16, 1).double(), X[:, 0]
     imported, _ = assert_same_step(module, y, nn.MSELoss())
@@ -207,9 +218,12 @@ def test_shapes_that_broadcast():
         (lambda o, y: (o[:, 0] - y).abs().mean(), False),
     ]:
         assert bool(training_of(spl.from_torch(module, X, y, loss)[0]).broadcast()) == broadcasts
-    with pytest.warns(UserWarning, match="paired"):
+    # However well the model fits, only the user can say that the loop pairs them.
+    with pytest.warns(UserWarning, match="each output with every target.*as the loop has it"):
         imported, theta = spl.from_torch(spl.to_torch(module, np.eye(17)[1]), X, y, nn.MSELoss())
-    assert imported.loss(theta) == 0
+    assert imported.loss(theta) == pytest.approx(2 * y.var(correction=0).item())
+    assert "as the loop has it" in spl.diagnose(imported, theta).causes[0].remedy
+    assert spl.from_torch(module, X, y, "mse")[0].loss(theta) == 0
 
 
 def test_outputs_their_loss_and_weights_that_are_nan():

@@ -21,7 +21,8 @@ def shape(case: Case, training: Training) -> Cause | None:
         CauseKind.SHAPE,
         f"Outputs of shape {shapes[0]} are broadcast against targets of shape {shapes[1]}. The loss is the "
         "same however the targets are ordered, so the best output is a constant.",
-        "Give both the same shape, for example with `output.squeeze(-1)` or `y[:, None]`.",
+        "Give both the same shape, for example with `output.squeeze(-1)` or `y[:, None]`. If your "
+        "training loop does so already, import the model again with the loss as the loop has it.",
     )
 
 

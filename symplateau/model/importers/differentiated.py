@@ -1,6 +1,7 @@
 """What the objectives of PyTorch and JAX share: scales and rounding, measured where nothing is known."""
 
 import contextlib
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -83,7 +84,7 @@ class Differentiated(Objective):
             if x.ndim == 2:
                 return np.column_stack([multiply(column) for column in x.T])
             # A power of two keeps any vector within the range of the model's precision, and is exact.
-            scale = np.ldexp(1.0, np.frexp(np.abs(x).max())[1] - 1)
+            scale = math.ldexp(1.0, math.frexp(np.abs(x).max())[1] - 1)
             image = product(x / scale) * scale
             return image + self.penalty * x if penalized else image
 

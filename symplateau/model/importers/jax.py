@@ -90,18 +90,20 @@ def _flattened(parameters: Any) -> tuple[list[Any], Any]:
 
 
 def _views(leaves: list[Any], vector: Array) -> list[Array]:
-    ends = list(itertools.accumulate(leaf.size for leaf in leaves))
-    return [part.reshape(leaf.shape) for part, leaf in zip(np.split(vector, ends[:-1]), leaves, strict=True)]
+    ends = itertools.accumulate(leaf.size for leaf in leaves)
+    return [vector[end - leaf.size : end].reshape(leaf.shape) for end, leaf in zip(ends, leaves, strict=True)]
 
 
 @np.errstate(over="ignore")
-def _like(leaves: list[Any], vector: Array) -> list[Any]:
+def _like(leaves: list[Any], vector: Any) -> list[Any]:
+    """The vector as arrays like the leaves, on their devices. It may be traced."""
+    jax = require("jax", "jax")
     parts = [part.astype(leaf.dtype) for part, leaf in zip(_views(leaves, vector), leaves, strict=True)]
-    return require("jax", "jax").device_put(parts, [leaf.sharding for leaf in leaves])
-
-
-def _joined(parts: list[Any]) -> Array:
-    return np.concatenate([np.ravel(np.asarray(part)) for part in parts], dtype=float)
+    place = jax.lax.with_sharding_constraint if isinstance(vector, jax.core.Tracer) else jax.device_put
+    return [
+        place(part, leaf.sharding) if leaf.committed else jax.numpy.asarray(part)
+        for part, leaf in zip(parts, leaves, strict=True)
+    ]
 
 
 class JaxObjective(Differentiated):
@@ -125,10 +127,22 @@ class JaxObjective(Differentiated):
             self._program, compiled = jax.make_jaxpr(loss)(leaves).jaxpr, jax.jit
         except (jax.errors.ConcretizationTypeError, jax.errors.NonConcreteBooleanIndexError):
             self._program, compiled = None, lambda function: function
-        self._loss, self._both = compiled(loss), compiled(jax.value_and_grad(loss))
+
+        def joined(parts: list[Any]) -> Any:
+            return jax.numpy.concatenate([part.ravel() for part in parts])
+
+        def loss_and_gradient(theta: Any) -> Any:
+            value, gradient = jax.value_and_grad(loss)(_like(leaves, theta))
+            return joined([value, *gradient])
+
+        # Each takes one vector and gives one, as every array that enters or leaves JAX costs a transfer.
+        self._loss, self._both = (
+            compiled(lambda theta: loss(_like(leaves, theta))),
+            compiled(loss_and_gradient),
+        )
         # Linearizing keeps the forward and the backward pass, for all products at one θ.
-        self._linearize = compiled(lambda parts: jax.linearize(jax.grad(loss), parts)[1])
-        self._apply = compiled(lambda linear, direction: linear(direction))
+        self._linearize = compiled(lambda theta: jax.linearize(jax.grad(loss), _like(leaves, theta))[1])
+        self._apply = compiled(lambda linear, direction: joined(linear(_like(leaves, direction))))
 
     def __repr__(self) -> str:
         return f"JaxObjective(size={self.size})"
@@ -140,7 +154,7 @@ class JaxObjective(Differentiated):
 
     @functools.cached_property
     def work(self) -> float:
-        costs = self._program and self._loss.lower(self.leaves).cost_analysis()
+        costs = self._program and self._loss.lower(np.zeros(self.size)).cost_analysis()
         return max(float(self.size), (costs or {}).get("flops", 0) / 2)
 
     def parts(self, vector: Array) -> Iterator[Array]:
@@ -148,13 +162,14 @@ class JaxObjective(Differentiated):
 
     def _evaluate(self, theta: Array, differentiate: bool) -> tuple[float, Any]:
         if not differentiate:
-            return float(self._loss(_like(self.leaves, theta))), None
-        loss, gradient = self._both(_like(self.leaves, theta))
-        return float(loss), _joined(gradient)
+            return float(self._loss(theta)), None
+        both = np.array(self._both(theta), float)
+        return float(both[0]), both[1:]
 
     def _multiplier(self, theta: Array) -> Callable[[Array], Array]:
-        linear = self._linearize(_like(self.leaves, theta))
-        return lambda direction: _joined(self._apply(linear, _like(self.leaves, direction)))
+        with np.errstate(over="ignore"):
+            linear = self._linearize(theta.copy())  # JAX may read it later, and the caller may change it
+        return lambda direction: np.array(self._apply(linear, direction), float)
 
 
 def _kinks(program: Any, arguments: list[bool | None]) -> list[bool | None]:

@@ -1,6 +1,5 @@
 """Build the objective of a module, and check it against the module itself."""
 
-import dataclasses
 import math
 import warnings
 from typing import Any
@@ -27,7 +26,6 @@ _BATCH_BYTES = {"cpu": 2**25}  # of a batch's activations; more makes it no fast
 _ACCELERATOR_BYTES = 2**30  # an accelerator needs large batches to keep busy
 _PER_WEIGHT = 8  # bytes at least, as every batch also adds up a whole gradient
 _ADDITIVE = 100  # roundings by which a loss may change when its batches are split
-_LEARNED = 0.95  # of a constant's loss: a model that does better has seen which target goes with which input
 
 
 def imported(
@@ -51,10 +49,7 @@ def imported(
     objective.is_smooth, objective.unit_layers = all(call.is_smooth for call in trace.calls), unit_layers
     batch_size = given[0].size if is_loader else None
     _choose_batches(objective, batch_size)
-    if _was_squeezed(objective, trace):
-        objective.criterion = dataclasses.replace(criterion, broadcasts=False)
-        objective.batches, trace = data.like(given, objective.batches[0]), _first_trace(objective)
-        _choose_batches(objective, batch_size)
+    _warn_of_broadcasting(objective, trace)
 
     # A step on the sum over one batch sees the whole weight decay, but only its share of the loss.
     share = batch_size / objective.count if objective.total and batch_size else 1.0
@@ -69,6 +64,8 @@ def imported(
     copied = None if optimizer is None else TorchOptimizer.of(optimizer, model.layout, batch_size, share)
     may_move = model.device.type == "cpu" or own_loss is not None  # a Problem computes on the CPU
     if may_move and (problem := as_problem(objective, trace, copied, own_loss)) is not None:
+        if own_loss is None and model.is_random(objective.few):  # a Problem has no dropout
+            vars(problem)["training"].original = TorchTraining(objective, trace, copied)
         return problem, theta
     if own_loss is not None:
         raise InputError(
@@ -132,36 +129,24 @@ def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
         return
     tolerance = min(_ADDITIVE * objective.eps, math.sqrt(objective.eps)) * largest
     if abs(mean - split_mean) <= tolerance or abs(total - split_total) <= tolerance * len(regular):
-        objective.batches, objective.batch_size = regular, size
+        objective.batches, objective.batch_size, objective.is_additive = regular, size, True
         objective.total = 0 if abs(mean - split_mean) <= tolerance else sum(batch.size for batch in regular)
 
 
-def _was_squeezed(objective: TorchObjective, trace: Trace) -> bool:
-    """Whether the criterion would broadcast, though the model cannot have been trained that way."""
-    first = objective.batches[0]
-    output: Any = getattr(trace.output, "result", None)
-    if not (objective.criterion.broadcasts and torch.is_tensor(output) and torch.is_tensor(first.targets)):
-        return False
-    if {output.shape[1:], first.targets.shape[1:]} != {(), (1,)}:
-        return False
-    paired = dataclasses.replace(objective.criterion, broadcasts=False)
-
-    def losses(batch: Batch, weight: float) -> Array:
-        outputs, targets = objective.model.forward(batch.inputs), batch.targets.double()
-        constants = [
-            torch.full_like(outputs, float(c)) for c in (outputs.mean(), targets.mean(), targets.median())
-        ]
-        return weight * np.array([paired(values, batch.targets).item() for values in (outputs, *constants)])
-
-    own, *constants = np.sum(list(objective.each_batch(objective.leaves(objective.start), losses)), axis=0)
-    if squeezed := bool(own < min(constants) - (1 - _LEARNED) * abs(min(constants))):
+def _warn_of_broadcasting(objective: TorchObjective, trace: Trace) -> None:
+    """Only the user knows whether the training loop reshapes the outputs before it calls the criterion."""
+    outputs: Any = getattr(trace.output, "result", None)
+    targets = objective.few.targets
+    if not (objective.criterion.broadcasts and torch.is_tensor(outputs) and torch.is_tensor(targets)):
+        return
+    if outputs.numel() == targets.numel() < torch.broadcast_tensors(outputs, targets)[0].numel():
         warnings.warn(
-            "The outputs and the targets differ in shape, and this loss would compare each output with every "
-            "target. The model has learned more than such a loss can teach, so they are paired. To say which "
-            "you mean, pass the loss as your training loop has it: lambda out, y: loss(out.squeeze(), y).",
+            f"A sample's output has the shape {tuple(outputs.shape[1:])} and its target "
+            f"{tuple(targets.shape[1:])}, so this loss compares each output with every target, here as in "
+            "PyTorch. If your training loop pairs them, pass the loss as the loop has it: "
+            "lambda out, y: loss(out.squeeze(), y).",
             stacklevel=4,
         )
-    return squeezed
 
 
 def _set_learning(objective: TorchObjective, groups: list[Group], share: float) -> None:
@@ -180,9 +165,9 @@ def _set_learning(objective: TorchObjective, groups: list[Group], share: float) 
     if any(decays.values()):
         # An optimizer leaves alone a tensor that the loss never reads.
         read = {source.name for trace in objective.traces(objective.start) for source in trace.readers}
-        objective.penalty = layout.summed(
-            (n, torch.tensor(decays[n], dtype=torch.float64)) for n in read & {*decays}
-        )
+        names = list(read & {*decays})
+        parts = (torch.tensor(decays[name], dtype=torch.float64) for name in names)
+        objective.penalty = layout.add(np.zeros(layout.size), names, parts)
 
 
 def _check(objective: TorchObjective, finite: bool) -> None:
@@ -202,7 +187,7 @@ def _check(objective: TorchObjective, finite: bool) -> None:
     def own_evaluation(batch: Batch, weight: float) -> tuple[float, Array]:
         own = weight * first.batch_loss(batch)
         parts = derivative([own], [*own_tensors.values()], [torch.ones_like(own)])
-        return own.item(), layout.summed(zip(own_tensors, parts, strict=True))
+        return own.item(), layout.add(np.zeros(layout.size), own_tensors, parts)
 
     own_loss, own_gradient = next(first.each_batch(None, own_evaluation))
     tolerance = math.sqrt(objective.eps)

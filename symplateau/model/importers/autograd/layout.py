@@ -23,6 +23,11 @@ class Slot(NamedTuple):
         return vector.as_strided(self.shape, self.strides, self.offset)
 
     def view(self, vector: Array) -> Array:
+        if vector.flags.c_contiguous:  # ten times as quick
+            step = vector.itemsize
+            return np.ndarray(
+                self.shape, vector.dtype, vector, self.offset * step, [n * step for n in self.strides]
+            )
         strides = [stride * vector.strides[0] for stride in self.strides]
         return np.lib.stride_tricks.as_strided(vector[self.offset :], self.shape, strides)
 
@@ -94,21 +99,20 @@ class Layout:
 
     def tensors(self, theta: Array, names: Iterable[str] | None = None) -> dict[str, torch.Tensor]:
         """New tensors with the values of θ, each with its parameter's precision and device."""
-        vector = torch.from_numpy(np.require(theta, float, ["C", "W"]))
+        vector = torch.from_numpy(theta if theta.flags.carray else theta.copy())
         return {
-            name: torch.empty_like(self.parameters[name]).copy_(self.slots[name].of(vector))
+            name: torch.empty_like(self.parameters[name]).copy_(vector.as_strided(*self.slots[name]))
             for name in (self.parameters if names is None else names)
         }
 
-    def summed(self, parts: Iterable[tuple[str, Any]]) -> Array:
-        """A vector with each named tensor added in its place, as the chain rule does for shared storage."""
-        total, filled = np.zeros(self.size), set()
-        for name, part in parts:
+    def add(self, total: Array, names: Iterable[str], parts: Iterable[Any]) -> Array:
+        """Add each named tensor to its place in `total`, as the chain rule does for shared storage."""
+        for name, part in zip(names, parts, strict=True):
             if part is not None:
-                place = self.slots[name].of(torch.from_numpy(total))
-                # Copying converts the precision on the way, where adding first makes a temporary.
-                (place.add_ if self.owners[name] in filled else place.copy_)(part.detach().to_dense().cpu())
-                filled.add(self.owners[name])
+                if part.is_sparse or part.dtype == torch.bfloat16:  # NumPy has neither
+                    part = part.to_dense().double()
+                place = self.slots[name].view(total)
+                place += part.numpy(force=True)
         return total
 
 

@@ -1,9 +1,10 @@
-"""One functional call serves any module, and leaves it as it was."""
+"""Call any module with other parameters, and leave it as it was."""
 
 import contextlib
+import enum
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from symplateau.validation import Array
 T = TypeVar("T")
 Tensors = dict[str, torch.Tensor]
 
-_LOCK = threading.RLock()  # a functional call swaps the module's tensors, and the random state is global
+_LOCK = threading.RLock()  # a call swaps the module's tensors, and the random state is global
 FAILURES = RuntimeError, ValueError, TypeError, IndexError, AssertionError  # of a model on unfit data
 
 
@@ -32,15 +33,12 @@ def failure(error: Exception) -> SymplateauError:
     return error if isinstance(error, SymplateauError) else InputError(f"`loss(module(X), y)` fails: {error}")
 
 
-class _Holder(torch.nn.Module):
-    """Runs any function while the module has other tensors: a loss may read them, and so may a backward."""
+class Mode(enum.Enum):
+    """The classes of the layers that work as in training."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, function: Callable[[], T]) -> T:
-        return function()
+    EVALUATION = ()
+    BATCH_STATISTICS = (_BatchNorm,)
+    TRAINING = (torch.nn.Module,)
 
 
 class Model:
@@ -49,35 +47,87 @@ class Model:
     def __init__(self, module: Any) -> None:
         self.module, self.layout = module, Layout(module)
         parameters = list(self.layout.parameters.values())
-        self.device = parameters[0].device
+        self.device, self._on_cpu = parameters[0].device, parameters[0].is_cpu
         self.dtype = max((p.dtype for p in parameters), key=lambda dtype: torch.finfo(dtype).eps)
         names = {id(tensor): name for name, tensor in self.layout.parameters.items()}
-        # A tied parameter has several places.
-        self._places: dict[str, str] = {}
-        self._buffers: Tensors = {}
-        for prefix, part in module.named_modules(prefix="module"):
-            for place, tensor in part.named_parameters(prefix, recurse=False, remove_duplicate=False):
+        # A place is the name of a layer and of its attribute. A tied parameter has several.
+        self._places: dict[tuple[str, str], str] = {}
+        self._buffers: dict[tuple[str, str], torch.Tensor] = {}
+        for prefix, part in module.named_modules():
+            for key, tensor in part.named_parameters(recurse=False, remove_duplicate=False):
                 if id(tensor) in names:
-                    self._places[place] = names[id(tensor)]
-            self._buffers |= {k: b.detach().clone() for k, b in part.named_buffers(prefix, recurse=False)}
+                    self._places[prefix, key] = names[id(tensor)]
+            self._buffers |= {(prefix, k): b.detach().clone() for k, b in part.named_buffers(recurse=False)}
         if not all(parameter.isfinite().all() for parameter in parameters):
             # A run that overflowed took the running statistics with it, and fresh weights need some.
-            for place, buffer in self._buffers.items():
-                if not buffer.isfinite().all() and place.endswith(("running_mean", "running_var")):
-                    buffer.fill_(place.endswith("var"))
+            for (_, key), buffer in self._buffers.items():
+                if not buffer.isfinite().all() and key.endswith(("running_mean", "running_var")):
+                    buffer.fill_(key.endswith("var"))
 
     def run(
-        self,
-        tensors: Tensors | None,
-        function: Callable[[], T],
-        seed: int = 0,
-        batch_statistics: bool = False,
+        self, tensors: Tensors | None, function: Callable[[], T], seed: int = 0, mode: Mode = Mode.EVALUATION
     ) -> T:
-        """`function()`, while the module's parameters are `tensors`; with None, its own."""
-        with self.undisturbed(seed, batch_statistics):
-            state = {place: tensors[name] for place, name in self._places.items()} if tensors else {}
-            state |= {place: buffer.clone() for place, buffer in self._buffers.items()}
-            return torch.func.functional_call(_Holder(self.module), state, (function,), tie_weights=False)
+        """`function()` from a fixed seed, while the module's parameters are `tensors`; with None, its own.
+
+        A loss may read the parameters, and so may a backward pass, so the forward pass alone is not enough.
+        The swap is that of `torch.func.functional_call`, which takes longer than a small model's pass.
+        """
+        parts, trained = dict(self.module.named_modules()), mode.value
+        swaps = [(parts[at]._buffers, key, buffer.clone()) for (at, key), buffer in self._buffers.items()]
+        if tensors:
+            swaps += [(parts[at]._parameters, key, tensors[name]) for (at, key), name in self._places.items()]
+        # Leaving inference mode also turns gradients on.
+        with _LOCK, torch.inference_mode(False), warnings.catch_warnings(), self._seeded_accelerator(seed):
+            warnings.filterwarnings("ignore", "Using a target size")  # the import says so, once
+            own = [(table, key, table[key]) for table, key, _ in swaps]
+            # The mode is an attribute, and so is a weight that a hook computes, as under pruning.
+            attributes = [(part.__dict__, part.__dict__.copy()) for part in parts.values()]
+            random, fused = torch.default_generator.get_state(), torch.backends.mha.get_fastpath_enabled()
+            try:
+                torch.default_generator.manual_seed(seed)
+                # The fused transformer gives other outputs at padded positions, and only without a gradient.
+                torch.backends.mha.set_fastpath_enabled(False)
+                for table, key, tensor in swaps:
+                    table[key] = tensor
+                for part in parts.values():
+                    part.__dict__["training"] = isinstance(part, trained)
+                return function()
+            finally:
+                for table, key, tensor in own:
+                    table[key] = tensor
+                for current, saved in attributes:
+                    current.clear()
+                    current.update(saved)
+                torch.default_generator.set_state(random)
+                torch.backends.mha.set_fastpath_enabled(fused)
+
+    def _seeded_accelerator(self, seed: int) -> contextlib.AbstractContextManager[Any]:
+        if self._on_cpu:
+            return contextlib.nullcontext()
+        stack, device = contextlib.ExitStack(), self.device
+        stack.enter_context(torch.random.fork_rng([device], device_type=device.type))
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+        if any(isinstance(part, torch.nn.RNNBase) for part in self.module.modules()):
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))  # it has no second derivative
+        return stack
+
+    def is_random(self, batch: Batch) -> bool:
+        """Whether the module draws random numbers in training, as dropout does."""
+
+        def next_draws() -> list[float]:
+            return [torch.rand((), device=device).item() for device in ("cpu", self.device)]
+
+        def draws_after_a_pass() -> list[float]:
+            self.forward(self.on_device(batch).inputs)
+            return next_draws()
+
+        # Tensors of their own, as a module in training may change its weights in place.
+        tensors = {name: tensor.detach().clone() for name, tensor in self.layout.parameters.items()}
+        try:
+            return self.run(tensors, draws_after_a_pass, mode=Mode.TRAINING) != self.run(None, next_draws)
+        except FAILURES:  # in training it takes other arguments, or more samples
+            return False
 
     def initial(self, theta: Array, seed: int) -> Array:
         """θ with its weights drawn again, by their modules' own rule where there is one."""
@@ -105,34 +155,3 @@ class Model:
         if isinstance(inputs, dict):
             return self.module(**inputs)
         return self.module(*inputs) if isinstance(inputs, tuple) else self.module(inputs)
-
-    @contextlib.contextmanager
-    def undisturbed(self, seed: int = 0, batch_statistics: bool = False) -> Iterator[None]:
-        """Evaluation mode and a fixed seed. Afterwards the attributes and the random state are restored."""
-        device, parts = self.device, list(self.module.modules())
-        devices = [] if device.type == "cpu" else [device]
-        with _LOCK, contextlib.ExitStack() as stack:
-            stack.enter_context(torch.random.fork_rng(devices, device_type=device.type))
-            torch.default_generator.manual_seed(seed)
-            for accelerator in devices:
-                state = torch.Generator(accelerator).manual_seed(seed).get_state()
-                torch.get_device_module(accelerator).set_rng_state(state, accelerator)
-            stack.enter_context(torch.inference_mode(False))
-            stack.enter_context(torch.enable_grad())
-            stack.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", "Using a target size")  # `diagnose` names it, once
-            # The fused transformer gives other outputs at padded positions, and only without a gradient.
-            stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-            torch.backends.mha.set_fastpath_enabled(False)
-            if devices and any(isinstance(part, torch.nn.RNNBase) for part in parts):
-                stack.enter_context(torch.backends.cudnn.flags(enabled=False))  # it has no second derivative
-            # The mode is an attribute, and so is a weight that a hook computes, as under pruning.
-            attributes = [dict(vars(part)) for part in parts]
-            try:
-                for part in parts:
-                    part.training = batch_statistics and isinstance(part, _BatchNorm)
-                yield
-            finally:
-                for part, saved in zip(parts, attributes, strict=True):
-                    vars(part).clear()
-                    vars(part).update(saved)

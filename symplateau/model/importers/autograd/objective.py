@@ -11,7 +11,7 @@ import torch
 from symplateau.errors import AssumptionError
 from symplateau.model.importers.autograd.batches import Batch, tensors_in
 from symplateau.model.importers.autograd.criteria import Criterion
-from symplateau.model.importers.autograd.model import FAILURES, Model, Tensors, failure, left_domain
+from symplateau.model.importers.autograd.model import FAILURES, Mode, Model, Tensors, failure, left_domain
 from symplateau.model.importers.autograd.scales import in_layers
 from symplateau.model.importers.autograd.second_order import twice_differentiable
 from symplateau.model.importers.autograd.trace import Trace
@@ -48,8 +48,9 @@ class TorchObjective(Differentiated):
     training: Any
     few: Batch  # enough samples to learn the model's structure
     batch_size: int  # the most samples in one batch
+    is_additive = False  # whether the loss is a mean or a sum over samples
     sample_bytes: float  # of one sample's activations
-    batch_statistics = False  # whether batch normalization works as in training, given two samples
+    mode, seed = Mode.EVALUATION, 0  # the batches' random draws have the seeds from this one on
 
     def __init__(self, model: Model, criterion: Criterion, batches: list[Batch], theta: Array) -> None:
         self.model, self.layout, self.criterion, self.batches = model, model.layout, criterion, batches
@@ -120,10 +121,13 @@ class TorchObjective(Differentiated):
         self, tensors: Tensors | None, function: Callable[[Batch, float], Any], every: bool = False
     ) -> Iterator[Any]:
         """`function(batch, weight)` for each batch, while the module's parameters are `tensors`."""
-        for seed, (batch, weight) in enumerate(zip(self.batches, self.weights.tolist(), strict=True)):
+        for index, (batch, weight) in enumerate(zip(self.batches, self.weights.tolist(), strict=True)):
             if weight or every:  # the mean of a batch whose targets are all ignored is NaN
                 call = functools.partial(self._call, function, batch, weight)
-                yield self.model.run(tensors, call, seed, self.batch_statistics and batch.size > 1)
+                no_statistics = self.mode is Mode.BATCH_STATISTICS and batch.size == 1
+                yield self.model.run(
+                    tensors, call, self.seed + index, Mode.EVALUATION if no_statistics else self.mode
+                )
 
     def _call(self, function: Callable[[Batch, float], Any], batch: Batch, weight: float) -> Any:
         return function(self.model.on_device(batch), weight)
@@ -152,12 +156,13 @@ class TorchObjective(Differentiated):
 
     def _evaluate(self, theta: Array, differentiate: bool) -> tuple[float, Any]:
         tensors = self.leaves(theta, self.learning if differentiate else ())
-        leaves, totals = [tensors[name] for name in self.learning], dict[str, torch.Tensor]()
+        leaves, gradient = [tensors[name] for name in self.learning], np.zeros(self.size * differentiate)
 
         def evaluate(batch: Batch, weight: float) -> float:
             loss = self.batch_loss(batch)
-            if differentiate:
-                self._add(totals, derivative([loss], leaves, [torch.full_like(loss, weight)]))
+            if differentiate and loss.requires_grad:
+                parts = torch.autograd.grad(loss, leaves, torch.full_like(loss, weight), allow_unused=True)
+                self.layout.add(gradient, self.learning, parts)
             return weight * loss.item()
 
         try:
@@ -166,14 +171,7 @@ class TorchObjective(Differentiated):
             if not left_domain(error):
                 raise failure(error) from error
             loss = np.nan
-        return loss, self.layout.summed(totals.items()) if differentiate else None
-
-    def _add(self, totals: Tensors, parts: Sequence[Any]) -> None:
-        """Sum over the batches on the device, in no less than single precision."""
-        for name, part in zip(self.learning, parts, strict=True):
-            if part is not None:
-                part = part.to_dense().to(torch.promote_types(part.dtype, torch.float32))
-                totals[name] = totals[name] + part if name in totals else part
+        return loss, gradient
 
     def _hessian_product(self, leaves: list[torch.Tensor], batch: Batch, weight: float) -> Product:
         loss = self.batch_loss(batch)
@@ -215,7 +213,7 @@ class TorchObjective(Differentiated):
 
         def multiply(vector: Array) -> Array:
             direction = list(self.layout.tensors(vector, self.learning).values())
-            totals: Tensors = {}
+            image = np.zeros(self.size)
             for index in used:
                 try:
                     parts = self.model.run(tensors, functools.partial(batch_product, index, direction), index)
@@ -225,8 +223,8 @@ class TorchObjective(Differentiated):
                     raise AssumptionError(
                         f"PyTorch has no second derivative of this model: {error}"
                     ) from error
-                self._add(totals, parts)
-            return self.layout.summed(totals.items())
+                self.layout.add(image, self.learning, parts)
+            return image
 
         return multiply
 

@@ -1,11 +1,14 @@
-"""Rules for convolutions, ReLU and max pooling whose second derivatives cost less than PyTorch's own.
+"""Rules for common layers whose second derivatives cost less than PyTorch's own.
 
 A convolution is the derivative of one trilinear form T(x, w, g) in g, and its two gradients are those in x
 and in w. So the derivative of each of the three is given by the other two, on the kernels of first
 derivatives. ReLU and max pooling are fixed linear maps near any θ, where PyTorch fills and adds tensors of
-zeros for their second derivatives.
+zeros for their second derivatives. For smooth activations and layer normalization, PyTorch works out in every
+product what depends on θ alone.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,7 +17,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 T = TypeVar("T")
 
-_HOOKED = "The model handles its own saved tensors."
 _INPUT, _WEIGHT, _OUTPUT = range(3)
 
 
@@ -57,6 +59,89 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, change: Any) -> Any:
         return None if change is None else _Linear.apply(change, *context.maps, None), None, None, None
+
+
+class _Curved(torch.autograd.Function):
+    """The known `result` of a map of x whose Jacobian J is symmetric. It has two derivatives only.
+
+    `curvature(g, Jg)` gives the function of (c, Jc) that is the gradient of c·Jg in x.
+    """
+
+    @staticmethod
+    def forward(context: Any, x: Any, result: Any, jacobian: Map, curvature: Any) -> Any:
+        context.save_for_backward(x)
+        context.maps = jacobian, curvature
+        return result.detach()
+
+    @staticmethod
+    def backward(context: Any, g: Any) -> Any:
+        return _Slope.apply(g, *context.saved_tensors, *context.maps), None, None, None
+
+
+class _Slope(torch.autograd.Function):
+    """Jg, for a `_Curved` map."""
+
+    @staticmethod
+    def forward(context: Any, g: Any, x: Any, jacobian: Map, curvature: Any) -> Any:
+        image = jacobian(g)
+        context.maps = jacobian, curvature(g, image)
+        context.set_materialize_grads(False)
+        return image
+
+    @staticmethod
+    def backward(context: Any, change: Any) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError("A third derivative is needed, as the model or its loss takes a gradient.")
+        if change is None:
+            return None, None, None, None
+        jacobian, curvature = context.maps
+        image = jacobian(change)
+        return image, curvature(change, image), None, None
+
+
+def _activation(function: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+    if not (input.requires_grad and torch.is_grad_enabled() and input.is_floating_point()):
+        return None
+    if kwargs.get("inplace") or "out" in kwargs:
+        return None
+    x = input.detach().requires_grad_()
+    result, ones = function(x, *args, **kwargs), x.new_ones(()).expand_as(x)
+    (slope,) = torch.autograd.grad(result, x, ones, create_graph=True)
+    (second,) = torch.autograd.grad(slope, x, ones)
+
+    def curvature(g: Any, _: Any) -> Any:
+        factor = g * second
+        return lambda change, _: change * factor
+
+    return _Curved.apply(input, result.detach(), slope.detach().mul, curvature)
+
+
+def _layer_norm(
+    input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    """With n the result and r the inverse deviation, Jc = r (c - mean(c) - n mean(cn))."""
+    if len(normalized_shape) != 1 or weight is None or input.dtype != weight.dtype or input.itemsize < 4:
+        return None
+    x = input.detach().contiguous()
+    n, mean, r = torch.native_layer_norm(x, normalized_shape, None, None, eps)
+    row = -r / x.shape[-1]
+
+    def jacobian(c: Any) -> Any:
+        wanted = [True, False, False]
+        return torch.ops.aten.native_layer_norm_backward(c, x, normalized_shape, mean, r, None, None, wanted)[
+            0
+        ]
+
+    def dot(a: Any, b: Any) -> Any:
+        return (a * b).sum(-1, keepdim=True)
+
+    def curvature(g: Any, Jg: Any) -> Any:
+        """The gradient of c·Jg is -r (Jc mean(gn) + Jg mean(cn) + n mean(c Jg))."""
+        along, scaled = row * dot(g, n), row * Jg
+        return lambda c, Jc: (Jc * along).addcmul_(scaled, dot(c, n)).addcmul_(n, dot(c, scaled))
+
+    result = _Curved.apply(input, n, jacobian, curvature) * weight
+    return result if bias is None else result + bias
 
 
 def _convolution(
@@ -118,7 +203,11 @@ _RULES: dict[Any, Callable[..., Any]] = {
     torch.Tensor.relu: _relu,
     torch.nn.functional.relu: _relu,
     torch.nn.functional.max_pool2d: _max_pool,
+    torch.nn.functional.layer_norm: _layer_norm,
 }
+_SMOOTH = [getattr(torch.nn.functional, name) for name in ("gelu", "silu", "mish", "softplus")]
+_SMOOTH += [torch.tanh, torch.Tensor.tanh, torch.sigmoid, torch.Tensor.sigmoid]
+_RULES |= {function: functools.partial(_activation, function) for function in _SMOOTH}
 
 
 class _Rules(torch.overrides.TorchFunctionMode):
@@ -132,11 +221,8 @@ class _Rules(torch.overrides.TorchFunctionMode):
 def twice_differentiable(build: Callable[[], T]) -> T:
     """`build()`, with a graph that has second derivatives, and cheap ones where that is safe."""
     with sdpa_kernel(SDPBackend.MATH):  # fused attention has none
-        try:
-            # A checkpoint would repeat its forward pass by PyTorch's rules, which save other tensors.
-            with torch.autograd.graph.disable_saved_tensors_hooks(_HOOKED), _Rules():
-                return build()
-        except RuntimeError as error:
-            if _HOOKED not in str(error):
-                raise
+        # A checkpoint would repeat its forward pass by PyTorch's rules, which save other tensors.
+        no_checkpoints = torch.autograd.graph.disable_saved_tensors_hooks("The rules save other tensors.")
+        with contextlib.suppress(RuntimeError), no_checkpoints, _Rules():
+            return build()
         return build()
