@@ -9,7 +9,7 @@ from numpy.polynomial import chebyshev
 from scipy import linalg, special
 
 from symplateau.curvature.estimators import sample_mean
-from symplateau.curvature.lanczos import Lanczos
+from symplateau.curvature.lanczos import ORTHOGONAL_STEPS, Lanczos
 from symplateau.curvature.operators import SymmetricOperator, as_operator, generator, norm
 from symplateau.errors import ConvergenceError
 from symplateau.estimate import Estimate
@@ -100,6 +100,7 @@ def spectral_density(
     References
     ----------
     L. Lin, Y. Saad and C. Yang, SIAM Review 58 (2016), 34-65.
+    L. Knizhnerman, Computational Mathematics and Mathematical Physics 36 (1996), 1481-1492.
     M. Møller, Efficient Training of Feed-Forward Neural Networks (1993), section 4.1.
 
     Examples
@@ -118,8 +119,10 @@ def spectral_density(
         return _by_moments(operator, probes, steps, moments, rng, bar)
 
 
-def _run(operator: SymmetricOperator, steps: int, rng: np.random.Generator) -> Lanczos:
-    run = Lanczos(operator, rng.standard_normal(operator.size))
+def _run(
+    operator: SymmetricOperator, steps: int, rng: np.random.Generator, orthogonal: int = ORTHOGONAL_STEPS
+) -> Lanczos:
+    run = Lanczos(operator, rng.standard_normal(operator.size), orthogonal=orthogonal)
     while run.steps < min(steps, operator.size) and not run.exhausted:
         run.step()
     return run
@@ -134,9 +137,11 @@ def _extent(low: float, high: float) -> float:
 def _by_quadrature(
     operator: SymmetricOperator, probes: int, steps: int, width: float | None, rng: Any, bar: Any
 ) -> SpectralDensity:
-    rules = []
+    # Without orthogonal vectors a rule still integrates polynomials of degree 2 steps - 1 (Knizhnerman), and
+    # those resolve the default width. A narrower one, or a spectrum of under `steps` points, gains from them.
+    rules, orthogonal = [], ORTHOGONAL_STEPS if width or operator.size <= steps else 0
     for _ in range(probes):
-        rules.append(_run(operator, steps, rng).quadrature())
+        rules.append(_run(operator, steps, rng, orthogonal).quadrature())
         bar.update()
     low, high = min(nodes[0] for nodes, _ in rules), max(nodes[-1] for nodes, _ in rules)
     width = width or float(_extent(low, high) / steps)

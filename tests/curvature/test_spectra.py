@@ -228,3 +228,12 @@ def test_a_restricted_operator_is_the_scaled_block():
     for bad in ([7], [], [1, 1], [0.5], 3):
         with pytest.raises(spl.InputError):
             curvature.as_operator(matrix).restricted(bad)
+
+
+def test_a_density_is_right_although_its_vectors_lose_orthogonality():
+    values = np.r_[np.linspace(0, 1, 2000), 30, 50, 100]  # the outliers converge within a few steps
+    result = spl.spectral_density(curvature.SymmetricOperator(len(values), lambda x: values * x), probes=2)
+    weights = np.random.default_rng(0).standard_normal((2, len(values))) ** 2
+    bells = np.exp(-(((result.grid[:, None] - values) / result.width) ** 2) / 2)
+    exact = bells @ (weights.T / weights.sum(axis=1)) / (result.width * np.sqrt(2 * np.pi))
+    np.testing.assert_allclose(result.replicates, exact.T, atol=1e-10)

@@ -64,7 +64,7 @@ def checkpointed(x, a, b):
 def with_input_gradient(x, a, b):
     """Its Hessian needs third derivatives of the activation."""
     x = x.clone().requires_grad_()
-    y = b(a(x).tanh())
+    y = b(F.silu(a(x)))
     return y + torch.autograd.grad(y.sum(), x, create_graph=True)[0][:, :3]
 
 

@@ -205,8 +205,8 @@ _RULES: dict[Any, Callable[..., Any]] = {
     torch.nn.functional.max_pool2d: _max_pool,
     torch.nn.functional.layer_norm: _layer_norm,
 }
+# PyTorch's tanh and sigmoid are cheap as they are: their derivatives come from their results.
 _SMOOTH = [getattr(torch.nn.functional, name) for name in ("gelu", "silu", "mish", "softplus")]
-_SMOOTH += [torch.tanh, torch.Tensor.tanh, torch.sigmoid, torch.Tensor.sigmoid]
 _RULES |= {function: functools.partial(_activation, function) for function in _SMOOTH}
 
 
