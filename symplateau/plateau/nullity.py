@@ -1,20 +1,26 @@
 """The Hessian's zero eigenvalues on the singular set, counted at many digits."""
 
+import contextlib
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import mpmath
 import numpy as np
+from flint import acb_mat, arb
 
 from symplateau import validation
 from symplateau.errors import AssumptionError, ConvergenceError, InputError, NonFiniteError
 from symplateau.model import Problem
+from symplateau.model.ball_sums import BallSums
+from symplateau.model.data import GaussianData
 from symplateau.plateau.instability import require_critical
 from symplateau.plateau.measurement import SAFETY
 from symplateau.plateau.shares import Shares, split_unit
-from symplateau.plateau.split import SplitUnit, merged_penalty, with_one_spare_input
-from symplateau.series.balls import Balls
+from symplateau.plateau.split import SplitUnit, with_one_spare_input
+from symplateau.series.balls import Balls, from_matrix, midpoints, to_matrix, upper_bound
 from symplateau.series.domains import Multiprecision
 from symplateau.validation import EPS, Array
 
@@ -22,6 +28,8 @@ MAX_DIGITS = 1_000
 MAX_PARAMETERS = 100
 MAX_WORK = 3e7  # samples times parameters squared: a minute or so
 _GUARD = 15  # digits, for the rounding of long sums and the condition of the minimizer
+_NEAR = 0.125  # in natural units: the first step of the refinement must be shorter
+_CONTRACTION = 0.8  # a step of the refinement that shrinks less than this has stalled
 _LEAST_DIGITS = 10  # a count that rests on fewer stands only if the signs of H give it too
 
 
@@ -91,17 +99,18 @@ def nullity(split: SplitUnit, shares: Shares, digits: int) -> Nullity:
     depth = digits + spread
     validation.within_limit(depth, MAX_DIGITS, "digits", "Lower `digits`, or move the shares away from 0.")
 
-    # On any one set of nodes the theorem's zeros are exact, and the signs of H may vouch for the rest.
-    values, error = _spectrum(split, shares, omitted, _Arithmetic(depth, on_balls=not wide.exact))
-    sizes = [abs(value / values[-1]) for value in values]
-    if not wide.exact and (expected or not any(size * 10**depth >= 1 and size <= error for size in sizes)):
-        error = 0
-    elif not wide.exact:  # an eigenvalue may be nothing but the error of the rule of integration
-        values, error = _spectrum(split, shares, omitted, _Arithmetic(depth, depth + _GUARD // 2))
-    if error:
-        depth = min(depth, math.floor(-math.log10(error)))
-    threshold = abs(values[-1]) / 10**depth
-    count = sum(abs(value) < threshold for value in values)
+    with Balls(depth + _GUARD) as balls:  # only as fast numbers of many digits: their radii are dropped
+        # On any one set of nodes the theorem's zeros are exact, and the signs of H may vouch for the rest.
+        values, error = _spectrum(split, shares, omitted, balls, on_balls=not wide.exact)
+        sizes = [abs(value / values[-1]) for value in values]
+        if not wide.exact and (expected or not any(s * 10**depth >= 1 and s <= error for s in sizes)):
+            error = 0
+        elif not wide.exact:  # an eigenvalue may be nothing but the error of the rule of integration
+            values, error = _spectrum(split, shares, omitted, balls, rule_digits=depth + _GUARD // 2)
+        if error:
+            depth = min(depth, math.floor(-math.log10(error)))
+        threshold = (abs(values[-1]) * arb(10) ** -depth).mid()
+        count = sum(abs(value) < threshold for value in values)
     symmetries = np.count_nonzero(~split.narrow.frozen) - len(split.minimum.free)
     if depth - spread < _LEAST_DIGITS and not (expected and count == expected.flat + symmetries):
         raise ConvergenceError(
@@ -113,65 +122,119 @@ def nullity(split: SplitUnit, shares: Shares, digits: int) -> Nullity:
     return Nullity(count, tuple(map(_shared, values)), _shared(threshold), depth - spread)
 
 
+# From θ and an order to the gradient, the Hessian, and the relative error of the rule of integration.
+Evaluator = Callable[[Array, int], tuple[Array, Array, float]]
+
+
 def _spectrum(
-    split: SplitUnit, shares: Shares, omitted: int, arithmetic: "_Arithmetic"
+    split: SplitUnit,
+    shares: Shares,
+    omitted: int,
+    balls: Balls,
+    rule_digits: Any = None,
+    on_balls: bool = False,
 ) -> tuple[list[Any], float]:
     """The eigenvalues by size, and their error from the rule of integration, relative to the last."""
-    narrow, wide, domain, mp = split.narrow, split.problem, arithmetic.domain, arithmetic.domain.context
-    theta, tolerance = domain.from_floats(split.minimum.theta), mp.mpf(10) ** -(domain.digits + _GUARD // 2)
-    # A rule for pairs that runs only in floats cannot improve on the minimizer that they found.
-    in_floats = narrow.exact and arithmetic.derivative(narrow, theta, 1)[1] >= EPS
-    if not in_floats:
-        # The narrower problem's penalty is that of all the copies only to rounding.
-        each = domain.from_floats(split.penalty_of_each)
-        lost = merged_penalty(narrow.network, each, split.layer, split.unit, split.copies) - narrow.penalty
-        theta = split.minimum.refined(
-            lambda x: arithmetic.derivative(narrow, x, 1)[0] + lost * x, theta, tolerance
+    wide, found = split.problem, None
+    if on_balls:
+        with contextlib.suppress(AssumptionError, InputError):  # a function, or a branch, that balls lack
+            found = _refined_hessian(split, shares, balls, _on_balls(split, shares, balls), one_rule=True)
+    if found is None:
+        evaluate = functools.partial(
+            _in_mpmath, wide, Multiprecision(balls.digits - _GUARD, _GUARD), rule_digits
         )
-    exact = [mp.fdiv(*share.as_integer_ratio()) for share in shares]
-    hessian, error = arithmetic.derivative(
-        wide, split_unit(narrow.network, theta, split.layer, split.unit, exact), 2
-    )
+        found = _refined_hessian(split, shares, balls, evaluate, one_rule=False)
+    hessian, error = found
 
     def eigenvalues(indices: Array) -> list[Any]:
         learn = indices[~wide.frozen[indices]]
-        return list(mp.eigsy(mp.matrix(hessian[np.ix_(learn, learn)].tolist()), eigvals_only=True))
+        return _eigenvalues(hessian[learn[:, None], learn], balls.digits - _GUARD // 2) if len(learn) else []
 
     values = eigenvalues(np.arange(wide.size))
     if omitted:  # each omitted input repeats the block of the spare one
         values += omitted * eigenvalues(wide.layers[0].incoming[:, -1])
-    error += in_floats * (split.minimum.error / split.minimum.units).max()
-    return sorted(values, key=abs), SAFETY * error
+    return sorted(values, key=abs), SAFETY * float(error)
 
 
-def _shared(number: Any) -> Any:
-    """A number of a private context as an ordinary one with the same digits, which pickles."""
-    return mpmath.mp.make_mpf(number._mpf_)
+def _refined_hessian(
+    split: SplitUnit, shares: Shares, balls: Balls, evaluate: Evaluator, one_rule: bool
+) -> tuple[Array, float]:
+    """The wider Hessian where the minimizer is right to all but half the guard digits, and its error.
+
+    Each step with the Hessian in floats gains about as many digits as a float has. With `one_rule` for both
+    orders, the pass that should be the last gives the Hessian too.
+    """
+    minimum, network, tolerance = split.minimum, split.narrow.network, arb(10) ** (_GUARD // 2 - balls.digits)
+    # The wider θ is factors · θ[sources], so the chain rule gives the narrower gradient from the wider one.
+    exact = [balls.fraction(*share.as_integer_ratio()) for share in shares]
+    factors = split_unit(network, np.full(network.size, arb(1)), split.layer, split.unit, exact)
+    sources = split_unit(network, np.arange(network.size), split.layer, split.unit, [1] * len(shares))
+    theta, order, last = balls.from_floats(minimum.theta), 1, arb(_NEAR)
+    while True:
+        point = midpoints(factors * theta[sources])
+        wide_gradient, hessian, error = evaluate(point, order)
+        if split.narrow.exact and error >= EPS:  # a rule that runs only in floats cannot improve on theirs
+            return evaluate(point, 2)[1], error + (minimum.error / minimum.units).max()
+        gradient = np.zeros(network.size, object)
+        np.add.at(gradient, sources, factors * wide_gradient)
+        size, slopes = upper_bound(gradient[minimum.free]), np.zeros(network.size)
+        if size > 0:  # it may be far below the range of floats
+            slopes[minimum.free] = gradient[minimum.free] / size
+        step = minimum.newton_step(slopes)
+        if (length := size * np.abs(step / minimum.units).max()) <= tolerance:
+            return (hessian, error) if order == 2 else evaluate(point, 2)[1:]
+        if not length < _CONTRACTION * last:
+            raise ConvergenceError("The minimizer is too ill-conditioned to refine. Standardize the inputs.")
+        order = 2 if one_rule and length * length < tolerance * last else 1
+        theta, last = midpoints(theta + balls.from_floats(step) * size), length
 
 
-class _Arithmetic:
-    """Derivatives in mpmath's numbers. Long sums can be the midpoints of balls, which are far faster."""
+def _on_balls(split: SplitUnit, shares: Shares, balls: Balls) -> Evaluator:
+    wide, data, error = split.problem, split.problem.data, 0.0
+    table: tuple[Any, ...]
+    if isinstance(data, GaussianData):
+        floats = split_unit(
+            split.narrow.network, split.minimum.theta, split.layer, split.unit, [*map(float, shares)]
+        )
+        error, table = wide.evaluate(floats, 0).error, wide.samples(floats).table(balls)
+    else:
+        table = *map(balls.from_floats, (data.inputs, data.targets)), BallSums.weights_of(data, balls)
+    sums = BallSums(
+        wide.network, wide.loss_function, table[0].T, table[1].T, table[2] * arb(wide.scale), balls
+    )
+    penalty = balls.from_floats(wide.penalty)
 
-    def __init__(self, digits: int, rule_digits: int | None = None, on_balls: bool = False) -> None:
-        self.domain, self.rule_digits = Multiprecision(digits, _GUARD), rule_digits
-        self.balls = Balls(digits + _GUARD) if on_balls else None
-
-    def derivative(self, problem: Problem, theta: Array, order: int) -> tuple[Array, float]:
-        """The gradient (order 1) or the Hessian (2), and the relative error of the rule of integration."""
-        if self.balls:
-            try:
-                with self.balls as balls:
-                    point = np.frompyfunc(balls.element, 1, 1)(theta)
-                    found = problem.evaluate(point, order, balls)
-                    return np.frompyfunc(self._midpoint, 1, 1)(found[order]), found.error
-            except (AssumptionError, InputError):  # a function, or a branch, that balls do not have
-                self.balls = None
-        found = problem.evaluate(theta, order, self.domain, self.rule_digits)
-        return np.asarray(found[order]), found.error
-
-    def _midpoint(self, number: Any) -> Any:
-        assert self.balls is not None
-        ball = self.balls.element(number)
-        if not ball.is_finite():
+    def evaluate(theta: Array, order: int) -> tuple[Array, Array, float]:
+        _, gradient, hessian, *_ = sums(wide.network, theta, order)
+        if not arb(gradient.sum() + hessian.sum()).is_finite():
             raise NonFiniteError("A ball has left the domain of a function.")
-        return self.domain.context.mpf(tuple(map(int, ball.mid().man_exp())))
+        hessian[np.diag_indices(len(hessian))] += penalty[: len(hessian)]
+        return midpoints(gradient + penalty * theta), hessian, error
+
+    return evaluate
+
+
+def _in_mpmath(
+    problem: Problem, domain: Multiprecision, rule_digits: int | None, theta: Array, order: int
+) -> tuple[Array, Array, float]:
+    point = np.array([domain.context.mpf(_shared(ball)) for ball in theta])
+    found = problem.evaluate(point, order, domain, rule_digits)
+    return midpoints(found.gradient), midpoints(found.hessian) if order == 2 else theta[:0], found.error
+
+
+def _eigenvalues(hessian: Array, digits: int) -> list[Any]:
+    """By FLINT's QR iteration. That does not say whether it converged, so the residuals are checked."""
+    matrix = acb_mat(to_matrix(hessian).mid())
+    values, vectors = matrix.eig(right=True, algorithm="approx")
+    columns = from_matrix(vectors)
+    residuals = from_matrix(matrix * vectors) - columns * np.array(values, object)
+    allowed = arb(10) ** -digits * upper_bound(hessian.flat)
+    for residual, column in zip(np.abs(residuals).T, np.abs(columns).T, strict=True):
+        if not upper_bound(residual) <= allowed * upper_bound(column):
+            raise ConvergenceError("The eigenvalues did not converge. Try other `digits`.")
+    return [value.real.mid() for value in values]
+
+
+def _shared(ball: Any) -> Any:
+    """The midpoint as an ordinary number of mpmath, with all its digits. Unlike a ball, it pickles."""
+    return mpmath.mp.make_mpf(mpmath.libmp.from_man_exp(*map(int, ball.mid().man_exp())))

@@ -1,7 +1,7 @@
 """The loss and its derivatives on a ball of θ, with every error inside the radii."""
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from flint import arb, fmpq, fmpq_mat
@@ -9,9 +9,8 @@ from flint import arb, fmpq, fmpq_mat
 from symplateau import validation
 from symplateau.errors import AssumptionError, LimitError
 from symplateau.model import Problem
-from symplateau.model.backprop import Block, backpropagate
+from symplateau.model.ball_sums import BallSums, Terms, backpropagated
 from symplateau.model.data import GaussianData
-from symplateau.model.hessian import dense_hessian
 from symplateau.plateau.shares import split_unit
 from symplateau.proof.cubature import MAX_NODES, gaussian_rule
 from symplateau.proof.inertia import eigenvalue_signs
@@ -25,18 +24,7 @@ _UNIT_WORK = 30  # products that take as long as a unit's functions
 _PAIR_WORK = 300  # likewise for the closed forms of a pair of units
 _ORTHANT_WORK = 5_000  # and with biases, where they hold an integral
 _PRODUCT_DIGITS = 33  # they hold a product of two floats exactly, so that a determinant of 0 stays 0
-_BLOCK = 2_048  # samples at a time
 _NEIGHBOURHOOD = 0.01  # in natural units: one rule serves every θ this near, and its bounds stay tight
-
-
-class Derivatives(NamedTuple):
-    """Arrays of balls. H and M are those of the unit that is split; what was not asked for is empty."""
-
-    loss: Array
-    gradient: Array
-    hessian: Array
-    H: Array
-    M: Array
 
 
 class Enclosure:
@@ -49,7 +37,7 @@ class Enclosure:
         self.problem, self.unit, self.domain, self.digits = problem, unit, domain, digits
         self.work = 0.0  # of one Hessian
 
-    def __call__(self, theta: Array, order: int) -> Derivatives:
+    def __call__(self, theta: Array, order: int) -> Terms:
         raise NotImplementedError
 
     def work_at(self, digits: int) -> float:
@@ -62,47 +50,29 @@ class Enclosure:
 
 
 class _Sums(Enclosure):
-    """Sums over weighted points, by the same backpropagation as in floats."""
+    """Sums over weighted points."""
 
-    def summed(self, theta: Array, order: int, block: Block) -> Array:
-        """The data's part, as one vector."""
-        runs = (slice(start, start + _BLOCK) for start in range(0, len(block[2]), _BLOCK))
-        parts = (self.terms(theta, order, tuple(a[..., run] for a in block), self.domain) for run in runs)
-        return sum(parts, np.zeros((), object))
+    def sums_over(self, inputs: Array, targets: Array, weights: Any) -> BallSums:
+        network, loss = self.problem.network, self.problem.loss_function
+        return BallSums(network, loss, inputs, self.normalized(targets), weights, self.domain)
 
-    def terms(self, theta: Array, order: int, block: tuple[Array, ...], domain: Balls) -> Array:
-        network, (inputs, targets, weights) = self.problem.network, block
-        if not self.problem.loss_function.separable:  # probabilities must sum to exactly 1
-            targets = np.vstack([targets[:-1], 1 - targets[:-1].sum(axis=0)])
-        state = backpropagate(
-            network, self.problem.loss_function, theta, (inputs, targets, weights), order, domain=domain
-        )
-        parts = [state.value(), network.pack(state.gradient())]
-        if order == 2:
-            parts.append(dense_hessian(network, [state]))
-        if order == 2 and self.unit:
-            layer, unit = self.unit
-            x, jet = state.inputs[layer], state.jets[layer]
-            parts.append(x * (state.backs[layer][unit] * jet[2][unit]) @ x.T)
-            parts.append(state.deltas[layer + 1] * jet[1][unit] @ x.T)
-        return np.concatenate([np.ravel(part) for part in parts])
+    def normalized(self, targets: Array) -> Array:
+        """Probabilities must sum to exactly 1."""
+        if self.problem.loss_function.separable:
+            return targets
+        return np.vstack([targets[:-1], 1 - targets[:-1].sum(axis=0)])
 
-    def completed(self, theta: Array, terms: Array) -> Derivatives:
+    def completed(self, theta: Array, terms: Terms) -> Terms:
         """The data's `terms` with the scale and the penalty."""
-        problem, size = self.problem, self.problem.size
-        p = problem.network.shapes[self.unit[0]][1] if self.unit else 1
-        loss, gradient, hessian, H, M = np.split(
-            terms * arb(problem.scale), np.cumsum([1, size, size**2, p**2])
-        )
-        penalty = self.domain.from_floats(problem.penalty)
-        if hessian.size:
-            hessian = hessian.reshape(size, size) + np.diag(penalty)
-        return Derivatives(
-            loss[0] + penalty * theta @ theta / 2,
-            gradient + penalty * theta,
-            hessian,
-            H.reshape(-1, p),
-            M.reshape(-1, p),
+        if self.problem.scale != 1:
+            terms = Terms(*(part * arb(self.problem.scale) for part in terms))
+        if not self.problem.penalty.any():
+            return terms
+        penalty = self.domain.from_floats(self.problem.penalty)
+        return terms._replace(
+            loss=terms.loss + penalty * theta @ theta / 2,
+            gradient=terms.gradient + penalty * theta,
+            hessian=terms.hessian + np.diag(penalty) if terms.hessian.size else terms.hessian,
         )
 
     @property
@@ -118,11 +88,11 @@ class _Samples(_Sums):
     def __init__(self, problem: Problem, unit: tuple[int, int] | None, domain: Balls, digits: int) -> None:
         super().__init__(problem, unit, domain, digits)
         self.set_work(len(problem.data) * self.point_work)
-        inputs, targets, weights = problem.data.table(domain)
-        self.block = inputs.T, targets.T, weights / weights.sum()
+        inputs, targets = (domain.from_floats(part.T) for part in (problem.data.inputs, problem.data.targets))
+        self.sums = self.sums_over(inputs, targets, BallSums.weights_of(problem.data, domain))
 
-    def __call__(self, theta: Array, order: int) -> Derivatives:
-        return self.completed(theta, self.summed(theta, order, self.block))
+    def __call__(self, theta: Array, order: int) -> Terms:
+        return self.completed(theta, self.sums(self.problem.network, theta, order, self.unit))
 
 
 class _Quadrature(_Sums):
@@ -141,25 +111,31 @@ class _Quadrature(_Sums):
     def work_at(self, digits: int) -> float:
         return super().work_at(digits) * (digits / self.digits) ** len(self.factor)
 
-    def __call__(self, theta: Array, order: int) -> Derivatives:
+    def __call__(self, theta: Array, order: int) -> Terms:
         if self.covered is None or not all(map(arb.contains, self.covered, theta)):
             self._cover(theta)
-        terms = self.summed(theta, order, self.block)
-        terms += self.error[: len(terms)]
-        terms[0] += arb(self.data.noise) * arb(self.data.noise) * len(self.block[1]) / 2
-        return self.completed(theta, terms)
+        parts, start = [], 0
+        for part in self.sums(self.problem.network, theta, order, self.unit):
+            parts.append(part + self.error[start : start + np.size(part)].reshape(np.shape(part))[()])
+            start += np.size(part)
+        parts[0] += arb(self.data.noise) * arb(self.data.noise) * self.data.shape[1] / 2
+        return self.completed(theta, Terms(*parts))
 
     def _cover(self, theta: Array) -> None:
+        network, loss = self.problem.network, self.problem.loss_function
         units = self.problem.natural_units(theta.astype(float))
         covered = self.covered = theta + np.array([arb(0, _NEIGHBOURHOOD * unit) for unit in units])
 
         def integrand(point: Array, domain: Balls) -> Array:
-            return self.terms(covered, 2, (*self._at(point[:, None], domain), np.array([arb(1)])), domain)
+            inputs, targets = self._at(point[:, None], domain)
+            block = inputs, self.normalized(targets), np.array([arb(1)])
+            terms = backpropagated(network, loss, covered, 2, self.unit, block, domain)
+            return np.concatenate([np.ravel(part) for part in terms])
 
         most_nodes = min(MAX_NODES, MAX_WORK / self.point_work)
         rule = gaussian_rule(integrand, len(self.factor), self.digits, most_nodes)
         self.set_work(len(rule.weights) * self.point_work)
-        self.block, self.error = (*self._at(rule.points, self.domain), rule.weights), rule.error
+        self.sums, self.error = self.sums_over(*self._at(rule.points, self.domain), rule.weights), rule.error
 
     def _at(self, points: Array, domain: Balls) -> tuple[Array, Array]:
         inputs = self.factor @ points
@@ -227,12 +203,12 @@ class _ClosedForms(Enclosure):
         # The Hessian of a problem is 0 in the frozen parameters, but the moments are not.
         self.unfrozen = Problem(network, problem.data, scale=problem.scale, penalty=problem.penalty)
 
-    def __call__(self, theta: Array, order: int) -> Derivatives:
-        empty = np.zeros((0, 0), object)
+    def __call__(self, theta: Array, order: int) -> Terms:
         loss, gradient, hessian, error = self.unfrozen.evaluate(theta, order, self.domain)
         assert not error, "`closed_form` rules out a rule of integration, and a teacher that was rounded"
-        moments = self._moments(theta, *self.unit) if order == 2 and self.unit else (empty, empty)
-        return Derivatives(loss, gradient, hessian if order == 2 else empty, *moments)
+        if order == 1:
+            return Terms(loss, gradient)
+        return Terms(loss, gradient, hessian, *(self._moments(theta, *self.unit) if self.unit else ()))
 
     def _moments(self, theta: Array, layer: int, unit: int) -> tuple[Array, Array]:
         """Between two equal halves of the unit, only H and M tell a half's own block from the other's."""

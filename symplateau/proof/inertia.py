@@ -13,20 +13,33 @@ def eigenvalue_signs(matrix: Array) -> Array:
     By Sylvester's law of inertia, neither a congruence nor the elimination of a nonzero pivot changes the
     counts. Floats only choose the congruences, which make the matrix nearly diagonal.
     """
-    signs: list[int] = []
-    rest, progress = matrix, True
-    while len(rest) and progress:
-        rest, before = _nearly_diagonal(rest), len(signs)
-        while len(rest):
-            pivot = max(range(len(rest)), key=lambda i: arb(rest[i, i]).abs_lower())
-            value = rest[pivot, pivot]
-            if not (value > 0 or value < 0):  # a comparison of balls is true only if it is certain
-                break
-            signs.append(1 if value > 0 else -1)
-            others = np.delete(np.arange(len(rest)), pivot)
-            rest = rest[np.ix_(others, others)] - np.outer(rest[others, pivot] / value, rest[pivot, others])
-        progress = len(signs) > before
-    return np.sort([*signs, *[0] * len(rest)]).astype(int)
+    signs, rest = _eliminated(matrix)
+    if len(rest):  # the congruence also keeps the radii from growing, so begin again
+        signs, rest = [], matrix
+    while len(rest):
+        found, rest = _eliminated(_nearly_diagonal(rest))
+        if not found:
+            break
+        signs += found
+    return np.array(sorted([*signs, *[0] * len(rest)]), int)
+
+
+def _eliminated(matrix: Array) -> tuple[list[int], Array]:
+    """The signs of the pivots that exclude 0, the largest first, and what they leave of the matrix."""
+    signs, rows = [], [list(map(arb, row)) for row in matrix.tolist()]
+    while rows:
+        sizes = [row[i].abs_lower() for i, row in enumerate(rows)]
+        pivot = sizes.index(max(sizes)) if all(map(arb.is_finite, sizes)) else 0
+        value = rows[pivot][pivot]
+        if not (value > 0 or value < 0):  # a comparison of balls is true only if it is certain
+            break
+        signs.append(1 if value > 0 else -1)
+        top = rows.pop(pivot)
+        del top[pivot]
+        for row in rows:
+            factor = row.pop(pivot) / value
+            row[:] = [entry - factor * above for entry, above in zip(row, top, strict=True)]
+    return signs, np.array(rows, object)
 
 
 def _nearly_diagonal(matrix: Array) -> Array:

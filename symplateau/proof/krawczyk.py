@@ -6,39 +6,46 @@ import numpy as np
 from flint import arb
 
 from symplateau.errors import UnprovedError
-from symplateau.proof.enclosure import Derivatives, Enclosure
+from symplateau.model.ball_sums import Terms
+from symplateau.proof.enclosure import Enclosure
 from symplateau.series.balls import from_matrix, midpoints, to_matrix, upper_bound
 from symplateau.validation import Array
 
 NEARBY = 0.1  # in natural units, in which 1 moves a unit's sum by about 1
 _MAX_STEPS = 60  # Newton's method needs a few at a nondegenerate point, and halves the error elsewhere
-_GOOD_CONTRACTION = 1e-6  # an old Hessian is kept while a step with it gains this much
+_STEPS_AHEAD = 5  # an old Hessian is kept while so many more steps with it would reach the goal
+_FLOAT_CONDITION = 1e9  # up to it, a step with the Hessian in floats gains several digits
 
 
 class CriticalPoint(NamedTuple):
     """The only critical point in the ball `theta`, and the `derivatives` on all of that ball."""
 
     theta: Array
-    derivatives: Derivatives
+    derivatives: Terms
     radius: Any  # in natural units
     contraction: Any  # of x - Y g(x) on the ball; below 1
 
 
-def isolate(enclose: Enclosure, start: Array, units: Array) -> CriticalPoint:
-    """The critical point near `start`, in the parameters that are free. The others keep their values."""
+def isolate(enclose: Enclosure, start: Array, units: Array, hessian: Array | None) -> CriticalPoint:
+    """The critical point near `start`, in the parameters that are free. The others keep their values.
+
+    `hessian` is that at `start` in floats, if it is known. It only speeds the search.
+    """
     free = enclose.problem.free
     scales = enclose.domain.from_floats(units[free])
-    center, inverse, step = _refined(enclose, start, scales)
+    center, gradient, length = _refined(enclose, start, free, scales, _float_inverse(hessian, free, units))
 
-    # From here on only enclosures count: `center` and `inverse` are exact, however they were found.
+    # From here on only enclosures count: `center`, `radius` and `inverse` are exact, however they were found.
     radius = (
-        4 * upper_bound(step) + arb(10) ** -enclose.domain.digits * (1 + upper_bound(center[free] / scales))
+        4 * length + arb(10) ** -enclose.domain.digits * (1 + upper_bound(center[free] / scales))
     ).upper()
     ball = center.copy()
-    ball[free] += np.array([arb(0, (radius * scale).upper()) for scale in scales])
+    ball[free] += np.array([arb(0, (radius * scale).upper()) for scale in scales], object)
     derivatives = enclose(ball, 2)
-    product = from_matrix(to_matrix(inverse) * to_matrix(_scaled(derivatives.hessian, free, scales)))
-    defect = np.eye(len(free), dtype=int) - product
+    scaled = _scaled(_finite(derivatives).hessian, free, scales)
+    inverse = _rough_inverse(scaled)
+    defect = np.eye(len(free), dtype=int) - from_matrix(inverse * scaled)
+    step = from_matrix(inverse * gradient)[:, 0]
     contraction = upper_bound(np.abs(defect).sum(axis=1))
     if not contraction < 1:
         raise UnprovedError(
@@ -55,40 +62,56 @@ def isolate(enclose: Enclosure, start: Array, units: Array) -> CriticalPoint:
     return CriticalPoint(ball, derivatives, radius, contraction)
 
 
-def _refined(enclose: Enclosure, start: Array, scales: Array) -> tuple[Array, Array, Array]:
-    """Newton's method: its last point, a rough inverse Y of the scaled Hessian, and Y times the gradient."""
-    free, center = enclose.problem.free, enclose.domain.from_floats(start)
-    goal, last, needs_hessian = arb(10) ** -enclose.digits, arb(1), True
-    for _ in range(_MAX_STEPS):
-        found = enclose(center, 2 if needs_hessian else 1)
-        if not all(arb(x).is_finite() for part in found[:3] for x in np.ravel(part)):
-            raise UnprovedError(
-                "The loss has no finite enclosure here: a function meets a pole, a kink or the edge of its "
-                "domain, or a quotient of the form 0/0."
-            )
-        if needs_hessian:
+def _refined(enclose: Enclosure, start: Array, free: Array, scales: Array, inverse: Any) -> tuple[Any, ...]:
+    """Newton's method: its last point, the scaled gradient there, and a bound on the next step's length."""
+    origin = enclose.domain.from_floats(start)
+    center, goal, last = origin.copy(), arb(10) ** -enclose.digits, arb(1)
+    for steps_left in range(_MAX_STEPS, -1, -1):
+        found = _finite(enclose(center, 2 if inverse is None else 1))
+        if inverse is None:
             inverse = _rough_inverse(_scaled(found.hessian, free, scales))
-        step = inverse @ (found.gradient[free] * scales)
-        length = upper_bound(midpoints(step))
-        if length < goal or not 2 * length > upper_bound(step):  # or the step is lost in its own radius
-            return center, inverse, step
-        center[free] = midpoints(center[free] - scales * step)
-        if not (distance := upper_bound((center - start.astype(object))[free] / scales)) < NEARBY:
+        gradient = to_matrix(found.gradient[free] * scales)
+        step = inverse * gradient
+        length, bound = upper_bound(step.mid().entries()), upper_bound(step.entries())
+        if length < goal or not 2 * length > bound or not steps_left:  # the second: it is lost in its radius
+            break
+        center[free] = midpoints(center[free] - scales * from_matrix(step)[:, 0])
+        if not (distance := upper_bound((center - origin)[free] / scales)) < NEARBY:
             raise UnprovedError(
                 f"The inequality |Newton's point - θ| < {NEARBY} failed: it is {_short(distance)}, in units "
                 "that move a unit's sum by 1. No isolated critical point seems near; `minimize` finds one."
             )
-        needs_hessian, last = not length < _GOOD_CONTRACTION * last, length
-    return center, inverse, inverse @ (enclose(center, 1).gradient[free] * scales)
+        if not length * (length / last) ** _STEPS_AHEAD < goal:
+            inverse = None
+        last = length
+    return center, gradient, bound
 
 
-def _scaled(hessian: Array, free: Array, scales: Array) -> Array:
-    return hessian[np.ix_(free, free)] * np.outer(scales, scales)
+def _finite(found: Terms) -> Terms:
+    if not all(arb(np.sum(part)).is_finite() for part in found[:3]):
+        raise UnprovedError(
+            "The loss has no finite enclosure here: a function meets a pole, a kink or the edge of its "
+            "domain, or a quotient of the form 0/0."
+        )
+    return found
 
 
-def _rough_inverse(matrix: Array) -> Array:
+def _scaled(hessian: Array, free: Array, scales: Array) -> Any:
+    return to_matrix(hessian[free[:, None], free] * scales * scales[:, None])
+
+
+def _float_inverse(hessian: Array | None, free: Array, units: Array) -> Any:
+    """The inverse of the scaled Hessian, or None if floats cannot give one."""
+    if hessian is None:
+        return None
+    values, vectors = np.linalg.eigh((hessian * units * units[:, None])[free[:, None], free])
+    sizes = np.abs(values)
+    return to_matrix(vectors / values @ vectors.T) if sizes.min() * _FLOAT_CONDITION > sizes.max() else None
+
+
+def _rough_inverse(matrix: Any) -> Any:
     try:
-        return midpoints(from_matrix(to_matrix(midpoints(matrix)).inv()))
+        return matrix.mid().inv().mid()
     except ZeroDivisionError:
         raise UnprovedError(
             "The inequality det Hessian ≠ 0 failed: the Hessian is singular to the working digits, as on a "

@@ -1,5 +1,6 @@
 """`prove`: isolate a critical point, read the signs off its balls, and raise the precision if need be."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,11 +10,11 @@ import numpy as np
 from flint import arb
 
 from symplateau import validation
-from symplateau.errors import AssumptionError, InputError, LimitError, UnprovedError
+from symplateau.errors import AssumptionError, InputError, LimitError, SymplateauError, UnprovedError
 from symplateau.model import Problem
 from symplateau.plateau import Plateau
 from symplateau.plateau.rule import Signs
-from symplateau.proof.enclosure import MAX_WORK, enclosure_for
+from symplateau.proof.enclosure import MAX_WORK, Enclosure, enclosure_for
 from symplateau.proof.inertia import eigenvalue_signs
 from symplateau.proof.krawczyk import CriticalPoint, isolate
 from symplateau.proof.results import PlateauProof, Proof
@@ -72,29 +73,36 @@ def prove(subject: Plateau | Problem, theta: Any = None, *, digits: int = 30) ->
             raise InputError("A plateau has its own θ; give `digits` by name.")
         _require_flat_line(subject)
         unit, conclude = (subject.layer, subject.unit), functools.partial(_about_plateau, subject)
-        return _with_enough_digits(subject.narrow, subject.minimum.theta, unit, digits, conclude)
+        rough = subject.minimum.theta, subject.minimum.units, subject.minimum.hessian
+        return _with_enough_digits(
+            enclosure_for(subject.narrow), subject.narrow, rough, unit, digits, conclude
+        )
     if not isinstance(subject, Problem) or theta is None:
         raise InputError("`prove` takes a Plateau, or a Problem and a θ.")
     if not len(subject.free):
         raise InputError("Every parameter is frozen, so there is nothing to prove.")
     theta = validation.vector(theta, subject.size, "theta")
-    return _with_enough_digits(subject, theta, None, digits, functools.partial(_about_point, subject))
+    kind, units, hessian = enclosure_for(subject), subject.natural_units(theta), None
+    with contextlib.suppress(SymplateauError):  # balls may do what floats cannot, or say why not
+        hessian = subject.hessian(theta)
+    conclusion = functools.partial(_about_point, subject)
+    return _with_enough_digits(kind, subject, (theta, units, hessian), None, digits, conclusion)
 
 
 def _with_enough_digits(
+    kind: type[Enclosure],
     problem: Problem,
-    theta: Array,
+    rough: tuple[Array, Array, Array | None],  # θ, its natural units and its Hessian, in floats
     unit: tuple[int, int] | None,
     digits: int,
     conclude: Callable[[CriticalPoint, int], P],
 ) -> P:
-    kind, units = enclosure_for(problem), problem.natural_units(theta)
     working, proof = digits + _SPARE_DIGITS, None
     for doublings_left in range(_DOUBLINGS, -1, -1):
         with Balls(working + _GUARD_DIGITS) as domain:
             enclose = kind(problem, unit, domain, working)
             try:
-                point = isolate(enclose, theta, units)
+                point = isolate(enclose, *rough)
                 proof = conclude(point, digits)
                 if proof.is_complete and point.radius < arb(10) ** -digits:
                     break
@@ -114,7 +122,7 @@ def _with_enough_digits(
 
 def _about_point(problem: Problem, point: CriticalPoint, digits: int) -> Proof:
     free, found = problem.free, point.derivatives
-    signs = eigenvalue_signs(found.hessian[np.ix_(free, free)])
+    signs = eigenvalue_signs(found.hessian[free[:, None], free])
     if not signs.all():
         raise UnprovedError("The inequality eigenvalue ≠ 0 failed: the Hessian is too nearly singular.")
     index = int(np.sum(signs < 0))
@@ -137,18 +145,17 @@ def _about_plateau(plateau: Plateau, point: CriticalPoint, digits: int) -> Plate
     if minimizer.index:
         raise UnprovedError("The inequality Hessian > 0 failed: the narrower loss has a saddle there.")
     incoming, outgoing = narrow.network.unit_indices(plateau.layer, plateau.unit)
-    hessian = hessian - np.diag(narrow.penalty)  # the moments are those of the data
+    if narrow.penalty.any():
+        hessian = hessian - np.diag(narrow.penalty)  # the moments are those of the data
     moments = {
         "H": H,
         "M": M,
-        "P": hessian[np.ix_(outgoing, incoming)] - M,
-        "Q": hessian[np.ix_(incoming, incoming)] - H,
-        "R": hessian[np.ix_(outgoing, outgoing)],
+        "P": hessian[outgoing[:, None], incoming] - M,
+        "Q": hessian[incoming[:, None], incoming] - H,
+        "R": hessian[outgoing[:, None], outgoing],
     }
     learns = ~narrow.frozen[incoming]
-    signs, on_kernel = _signs(
-        narrow, outgoing, point.theta[outgoing], H[np.ix_(learns, learns)], M[:, learns]
-    )
+    signs, on_kernel = _signs(narrow, outgoing, point.theta[outgoing], H[learns][:, learns], M[:, learns])
     return PlateauProof(
         **vars(minimizer),
         **{name: to_matrix(value) for name, value in moments.items()},
@@ -161,7 +168,7 @@ def _about_plateau(plateau: Plateau, point: CriticalPoint, digits: int) -> Plate
 
 def _signs(problem: Problem, outgoing: Array, v: Array, H: Array, M: Array) -> tuple[Signs, Signs | None]:
     """The signs that the rule needs; and the same on the null space of M, which settle the nullity."""
-    learns, rows = ~problem.frozen[outgoing], np.isin(outgoing, problem.free)
+    learns, rows = ~problem.frozen[outgoing], (outgoing[:, None] == problem.free).any(axis=1)
     if learns.all():
         # At a critical point vᵀM = 0, and under a softmax the rows of M sum to 0. So some rows are
         # combinations of the others, provided that v has an entry that is not 0, or not that of the gauge.

@@ -29,6 +29,14 @@ def _sech2(x: Any) -> Any:
     return root * root
 
 
+def _sech2_from_tanh(x: Array, tanh: Array) -> Array:
+    """1 - tanh², except where that would lose more than three digits."""
+    values = arb(1) - tanh * tanh
+    cancelled = ~(values > arb(1e-3))
+    values[cancelled] = [_sech2(entry) for entry in x[cancelled]]
+    return values
+
+
 def _softplus(x: Any) -> Any:
     return x + (-x).exp().log1p() if x > 0 else x.exp().log1p()
 
@@ -73,6 +81,8 @@ class Balls(Domain):
     def __init__(self, digits: int) -> None:
         self.digits = self.working_digits = digits
         self._outer_bits: list[int] = []
+        # Its argument and its value. A jet asks next for sech² of the very same balls.
+        self._last_tanh: tuple[list[Any], Array] | None = None
 
     def __enter__(self) -> Self:
         PRECISION_LOCK.acquire()
@@ -81,7 +91,7 @@ class Balls(Domain):
         return self
 
     def __exit__(self, *_: object) -> None:
-        flint.ctx.prec = self._outer_bits.pop()
+        flint.ctx.prec, self._last_tanh = self._outer_bits.pop(), None
         PRECISION_LOCK.release()
 
     def element(self, value: Any) -> Any:
@@ -89,6 +99,8 @@ class Balls(Domain):
         return value if isinstance(value, arb) else arb(value)
 
     def elements(self, values: Any) -> Array:
+        if self.functions is REAL_FUNCTIONS and set(map(type, np.ravel(values).tolist())) == {arb}:
+            return np.asarray(values)
         return np.asarray(np.frompyfunc(self.element, 1, 1)(values), object)
 
     def from_floats(self, values: Any) -> Array:
@@ -129,18 +141,25 @@ class Balls(Domain):
                 f"There is no enclosure of {name} {self.where}, so nothing can be proved with it. Rewrite it "
                 "in elementary functions, or use samples."
             )
-        return np.frompyfunc(self.functions[name], len(arguments), 1)(*map(self.elements, arguments))
+        arrays = list(map(self.elements, arguments))
+        if name == "sech2" and self._last_tanh and self._last_tanh[0] == arrays[0].tolist():
+            return _sech2_from_tanh(arrays[0], self._last_tanh[1])
+        values = np.frompyfunc(self.functions[name], len(arguments), 1)(*arrays)
+        if name == "tanh" and self.functions is REAL_FUNCTIONS and arrays[0].ndim:
+            self._last_tanh = arrays[0].tolist(), values.copy()
+        return values
 
 
 def to_matrix(array: Array) -> Any:
     """An array of balls as a flint.arb_mat; a vector becomes a column."""
-    rows = np.atleast_1d(array).reshape(len(np.atleast_1d(array)), -1)
-    return flint.arb_mat(*rows.shape, rows.ravel().tolist())
+    entries, rows = array.ravel().tolist(), len(array) if array.ndim else 1
+    return flint.arb_mat(rows, len(entries) // rows, entries)
 
 
 def from_matrix(matrix: Any) -> Array:
     """Any matrix of python-flint as an array of its entries."""
-    return np.fromiter(matrix.entries(), object).reshape(matrix.nrows(), matrix.ncols())
+    entries = matrix.entries()
+    return np.fromiter(entries, object, len(entries)).reshape(matrix.nrows(), matrix.ncols())
 
 
 def as_integers(ball: Any) -> tuple[tuple[int, int], ...]:

@@ -5,11 +5,12 @@ Networks import this module, so it loads SymPy and mpmath only when a method nee
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,9 +65,9 @@ class Domain(ABC):
 
     def load(self, source: str) -> ModuleType:
         """Source that was generated for `target`, as a module that computes in this domain."""
-        from symplateau.codegen.kernel import load
-
-        return load(source)
+        module = ModuleType("generated")
+        exec(_compiled(source), vars(module))
+        return module
 
     def to_floats(self, elements: Array) -> Array:
         values = [self.to_sympy(x) for x in elements.flat]
@@ -139,7 +140,8 @@ class Floats(Domain):
     def to_sympy(self, element: Any) -> sp.Expr:
         import sympy as sp
 
-        return _complex(sp.Float(float(element.real)), sp.Float(float(element.imag)))
+        real = sp.Float(float(element.real))
+        return _complex(real, sp.Float(float(element.imag))) if element.imag else real
 
     def from_floats(self, values: Any) -> Array:
         return np.asarray(values, float)
@@ -216,7 +218,16 @@ class Multiprecision(Domain):
         return np.array([self.context.mpf(int(c.p)) / int(c.q) for c in coefficients])
 
 
+@functools.lru_cache(maxsize=256)
+def _compiled(source: str) -> CodeType:
+    """Each domain has modules of its own, and compiling one takes longer than a small computation."""
+    return compile(source, "<symplateau generated>", "exec")
+
+
 def _complex(real: sp.Expr, imaginary: sp.Expr) -> sp.Expr:
     import sympy as sp
 
-    return real + imaginary * sp.I if imaginary else real
+    if not imaginary:
+        return real
+    term = sp.Mul(imaginary, sp.I, evaluate=False)  # there is nothing to simplify, and trying is slow
+    return sp.Add(real, term, evaluate=False) if real else term
