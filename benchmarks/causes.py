@@ -229,6 +229,6 @@ def main(seeds):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "Using a target size")  # torch's own hint at the planted shape
+    warnings.filterwarnings("ignore", "Using a target size|A sample.s output")  # of the planted shape
     count, first = (*map(int, sys.argv[1:]), *(25, 1000)[len(sys.argv) - 1 :])
     main(range(first, first + count))

@@ -130,7 +130,7 @@ def first_cause(kind, build, seed):
 
 
 def main():
-    warnings.filterwarnings("ignore", "Using a target size")
+    warnings.filterwarnings("ignore", "Using a target size|A sample.s output")
     found = sum(first_cause(*run, seed) == run[0] for seed, run in enumerate(PLANTED))
     alarms = sum(first_cause(*run, seed) is not None for seed, run in enumerate(HEALTHY))
     print(f"Named first: {found} of {len(PLANTED)}. Healthy, with a cause: {alarms} of {len(HEALTHY)}.")

@@ -184,6 +184,7 @@ def test_curvature_scales_and_rounding_against_a_problem():
         np.testing.assert_allclose(ours.highest, exact.highest, rtol=1e-4)
     np.testing.assert_allclose(general.natural_units(theta), problem.natural_units(theta), rtol=0.3)
     rounding = general.rounding(theta)
+    assert general.loss_rounding(theta) == pytest.approx(rounding.loss)
     assert abs(general.loss(theta) - problem.loss(theta)) < rounding.loss < 1e-4 * problem.loss(theta)
     assert (np.abs(general.gradient(theta) - problem.gradient(theta)) < rounding.gradient).all()
     assert (rounding.gradient < 1e-4 * general.gradient_scale(theta)).all() and general.smooth
@@ -288,3 +289,13 @@ def test_threads_and_a_pickle_give_the_serial_result():
     with ThreadPoolExecutor(4) as pool:
         gradients = list(pool.map(imported.gradient, points))
     np.testing.assert_array_equal(gradients, [*map(pickle.loads(pickle.dumps(imported)).gradient, points)])
+
+
+def test_dropout_is_drawn_afresh_for_each_copy_and_each_seed():
+    imported, theta = spl.from_torch(perceptron(nn.BatchNorm1d(3), nn.Dropout()), X, REAL)
+    training = training_of(imported)
+    for part in (training, training.subset(np.arange(1))):  # one sample has no batch statistics
+        first, again, other = (part.with_dropout(1, seed).objective.loss(theta) for seed in (0, 0, 1))
+        assert first == again != other
+    assert training.has_dropout and training.with_dropout(3, 0).count == 90
+    assert not training_of(spl.from_torch(perceptron(nn.BatchNorm1d(3)), X, REAL)[0]).has_dropout

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -125,17 +125,28 @@ class Differentiated(Objective):
             return self._evened(units, (gradient, 1.0), (change, 1 / _NEARBY))
         return self._evened(units, (gradient, 1.0))
 
-    def rounding(self, theta: Array) -> Rounding:
-        """Measured: the last digits of θ are changed at random, so that every operation rounds afresh."""
-        loss, gradient = self.loss_and_gradient(theta)
+    def _rounded_afresh(self, theta: Array) -> list[Array]:
+        """θ with its last digits changed at random, so that every operation rounds in another way."""
         noise = self.eps * theta * random_signs(self.size)
-        loss_error, change = self.eps * (abs(loss) + np.linalg.norm(theta * gradient)), np.zeros(self.size)
-        for sign in (1, -1):
-            other_loss, other = self.loss_and_gradient(theta + sign * noise)
-            loss_error, change = loss_error + abs(other_loss - loss), change + np.abs(other - gradient)
+        return [theta + noise, theta - noise]
+
+    def loss_rounding(self, theta: Array) -> float:
+        """`rounding(theta).loss`, at a third of the cost."""
+        others = map(self.loss, self._rounded_afresh(theta))
+        return self._loss_error(theta, *self.loss_and_gradient(theta), others)
+
+    def _loss_error(self, theta: Array, loss: float, gradient: Array, others: Iterable[float]) -> float:
+        least = self.eps * (abs(loss) + np.linalg.norm(theta * gradient))
+        return float(ROUNDINGS * (least + sum(abs(other - loss) for other in others)))
+
+    def rounding(self, theta: Array) -> Rounding:
+        """Measured, by the change of the loss and the gradient when they are rounded afresh."""
+        loss, gradient = self.loss_and_gradient(theta)
+        losses, gradients = zip(*map(self.loss_and_gradient, self._rounded_afresh(theta)), strict=True)
+        change = np.abs(gradients[0] - gradient) + np.abs(gradients[1] - gradient)
         units = self.natural_units(theta)
         change += self._evened(units, (change, 1.0), (self._scale(theta, gradient, units), self.eps))
-        return Rounding(float(ROUNDINGS * loss_error), ROUNDINGS * change * ~self.frozen)
+        return Rounding(self._loss_error(theta, loss, gradient, losses), ROUNDINGS * change * ~self.frozen)
 
     def _evened(self, units: Array, *terms: tuple[Array, float]) -> Array:
         """Σ factor · a gradient's root mean square over each tensor, as one random entry may be 0."""

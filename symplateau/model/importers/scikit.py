@@ -49,7 +49,9 @@ def from_sklearn(mlp: Any, X: Any, y: Any, sample_weight: Any = None) -> tuple[P
         In float64. It holds NaN where the model does.
     """
     transformers, mlp = _steps(mlp)
-    network, encode = _network(mlp), functools.partial(_encoded, *copy.deepcopy((transformers, mlp)))
+    # A later `fit` changes the transformers in place, but gives the perceptron new labels and names.
+    network, mlp = _network(mlp), copy.copy(mlp)
+    encode = functools.partial(_encoded, copy.deepcopy(transformers), mlp)
     data = encode(X, y, sample_weight)
     sizes = _batch_sizes(mlp, len(data))
     total = len(data) * (1.0 if sample_weight is None else np.mean(np.asarray(sample_weight, float)))
@@ -60,7 +62,7 @@ def from_sklearn(mlp: Any, X: Any, y: Any, sample_weight: Any = None) -> tuple[P
     data = Data(data.inputs, data.targets, weights)
     problem = Problem(network, data, _LOSSES[mlp.out_activation_], penalty=penalty)
     rate = math.nan if mlp.solver == "lbfgs" else mlp.learning_rate_init
-    optimizer = ScikitOptimizer(mlp.solver, rate, sizes[0] if len(sizes) > 1 else None, mlp.get_params())
+    optimizer = ScikitOptimizer(mlp.solver, rate, sizes[0] if len(sizes) > 1 else None, vars(mlp))
     vars(problem)["training"] = ProblemTraining(problem, optimizer, encode=encode)
     matrices = [np.c_[b, w.T] for b, w in zip(mlp.intercepts_, mlp.coefs_, strict=True)]
     return problem, network.pack(matrices).astype(float)
@@ -88,7 +90,8 @@ def to_sklearn(mlp: Any, theta: Any) -> Any:
         raise InputError(f"`theta` is too large for the model's {dtype}.")
     mlp.coefs_ = [np.array(matrix[:, 1:].T, dtype, order="C") for matrix in matrices]
     mlp.intercepts_ = [np.array(matrix[:, 0], dtype) for matrix in matrices]
-    _forget_the_stall(mlp.set_params(warm_start=True))
+    mlp.warm_start = True
+    _forget_the_stall(mlp)
     return model
 
 

@@ -64,7 +64,7 @@ def imported(
     copied = None if optimizer is None else TorchOptimizer.of(optimizer, model.layout, batch_size, share)
     may_move = model.device.type == "cpu" or own_loss is not None  # a Problem computes on the CPU
     if may_move and (problem := as_problem(objective, trace, copied, own_loss)) is not None:
-        if own_loss is None and model.is_random(objective.few):  # a Problem has no dropout
+        if own_loss is None and objective.has_dropout:  # a Problem has no dropout
             vars(problem)["training"].original = TorchTraining(objective, trace, copied)
         return problem, theta
     if own_loss is not None:
@@ -176,7 +176,8 @@ def _check(objective: TorchObjective, finite: bool) -> None:
     first = objective.with_batches([objective.batches[np.flatnonzero(objective.weights)[0]]])
     first.penalty = np.broadcast_to(0.0, first.size)
     try:
-        objective.loss(objective.start)
+        if len(objective.batches) > 1:
+            objective.loss(objective.start)
         loss, gradient = first.loss_and_gradient(objective.start)
     except NonFiniteError:
         return  # the loss is not finite, which is for `diagnose` to explain

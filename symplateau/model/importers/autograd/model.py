@@ -1,11 +1,10 @@
 """Call any module with other parameters, and leave it as it was."""
 
 import contextlib
-import enum
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -33,12 +32,14 @@ def failure(error: Exception) -> SymplateauError:
     return error if isinstance(error, SymplateauError) else InputError(f"`loss(module(X), y)` fails: {error}")
 
 
-class Mode(enum.Enum):
-    """The classes of the layers that work as in training."""
+class Mode(NamedTuple):
+    """The layers that work as in training."""
 
-    EVALUATION = ()
-    BATCH_STATISTICS = (_BatchNorm,)
-    TRAINING = (torch.nn.Module,)
+    batch_norm: bool = False
+    others: bool = False
+
+
+EVALUATION, TRAINING = Mode(), Mode(True, True)
 
 
 class Model:
@@ -65,14 +66,14 @@ class Model:
                     buffer.fill_(key.endswith("var"))
 
     def run(
-        self, tensors: Tensors | None, function: Callable[[], T], seed: int = 0, mode: Mode = Mode.EVALUATION
+        self, tensors: Tensors | None, function: Callable[[], T], seed: int = 0, mode: Mode = EVALUATION
     ) -> T:
         """`function()` from a fixed seed, while the module's parameters are `tensors`; with None, its own.
 
         A loss may read the parameters, and so may a backward pass, so the forward pass alone is not enough.
         The swap is that of `torch.func.functional_call`, which takes longer than a small model's pass.
         """
-        parts, trained = dict(self.module.named_modules()), mode.value
+        parts = dict(self.module.named_modules())
         swaps = [(parts[at]._buffers, key, buffer.clone()) for (at, key), buffer in self._buffers.items()]
         if tensors:
             swaps += [(parts[at]._parameters, key, tensors[name]) for (at, key), name in self._places.items()]
@@ -90,7 +91,9 @@ class Model:
                 for table, key, tensor in swaps:
                     table[key] = tensor
                 for part in parts.values():
-                    part.__dict__["training"] = isinstance(part, trained)
+                    part.__dict__["training"] = (
+                        mode.batch_norm if isinstance(part, _BatchNorm) else mode.others
+                    )
                 return function()
             finally:
                 for table, key, tensor in own:
@@ -112,21 +115,21 @@ class Model:
             stack.enter_context(torch.backends.cudnn.flags(enabled=False))  # it has no second derivative
         return stack
 
-    def is_random(self, batch: Batch) -> bool:
+    def is_random(self, batch_loss: Callable[[Batch], Any], batch: Batch) -> bool:
         """Whether the module draws random numbers in training, as dropout does."""
 
         def next_draws() -> list[float]:
             return [torch.rand((), device=device).item() for device in ("cpu", self.device)]
 
         def draws_after_a_pass() -> list[float]:
-            self.forward(self.on_device(batch).inputs)
+            batch_loss(self.on_device(batch))
             return next_draws()
 
         # Tensors of their own, as a module in training may change its weights in place.
         tensors = {name: tensor.detach().clone() for name, tensor in self.layout.parameters.items()}
         try:
-            return self.run(tensors, draws_after_a_pass, mode=Mode.TRAINING) != self.run(None, next_draws)
-        except FAILURES:  # in training it takes other arguments, or more samples
+            return self.run(tensors, draws_after_a_pass, mode=Mode(others=True)) != self.run(None, next_draws)
+        except FAILURES:  # in training it has other arguments or outputs
             return False
 
     def initial(self, theta: Array, seed: int) -> Array:

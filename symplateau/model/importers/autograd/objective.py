@@ -11,7 +11,14 @@ import torch
 from symplateau.errors import AssumptionError
 from symplateau.model.importers.autograd.batches import Batch, tensors_in
 from symplateau.model.importers.autograd.criteria import Criterion
-from symplateau.model.importers.autograd.model import FAILURES, Mode, Model, Tensors, failure, left_domain
+from symplateau.model.importers.autograd.model import (
+    EVALUATION,
+    FAILURES,
+    Model,
+    Tensors,
+    failure,
+    left_domain,
+)
 from symplateau.model.importers.autograd.scales import in_layers
 from symplateau.model.importers.autograd.second_order import twice_differentiable
 from symplateau.model.importers.autograd.trace import Trace
@@ -50,7 +57,7 @@ class TorchObjective(Differentiated):
     batch_size: int  # the most samples in one batch
     is_additive = False  # whether the loss is a mean or a sum over samples
     sample_bytes: float  # of one sample's activations
-    mode, seed = Mode.EVALUATION, 0  # the batches' random draws have the seeds from this one on
+    mode, seed = EVALUATION, 0  # the batches' random draws have the seeds from this one on
 
     def __init__(self, model: Model, criterion: Criterion, batches: list[Batch], theta: Array) -> None:
         self.model, self.layout, self.criterion, self.batches = model, model.layout, criterion, batches
@@ -124,16 +131,20 @@ class TorchObjective(Differentiated):
         for index, (batch, weight) in enumerate(zip(self.batches, self.weights.tolist(), strict=True)):
             if weight or every:  # the mean of a batch whose targets are all ignored is NaN
                 call = functools.partial(self._call, function, batch, weight)
-                no_statistics = self.mode is Mode.BATCH_STATISTICS and batch.size == 1
-                yield self.model.run(
-                    tensors, call, self.seed + index, Mode.EVALUATION if no_statistics else self.mode
-                )
+                mode = self.mode
+                if mode.batch_norm and batch.size == 1:  # one sample has no statistics
+                    mode = mode._replace(batch_norm=False)
+                yield self.model.run(tensors, call, self.seed + index, mode)
 
     def _call(self, function: Callable[[Batch, float], Any], batch: Batch, weight: float) -> Any:
         return function(self.model.on_device(batch), weight)
 
     def batch_loss(self, batch: Batch) -> torch.Tensor:
         return self.criterion(self.model.forward(batch.inputs), batch.targets)
+
+    @property
+    def has_dropout(self) -> bool:
+        return self.model.is_random(self.batch_loss, self.few)
 
     def traced(self, tensors: Tensors, batch: Batch) -> tuple[Trace, Any, torch.Tensor]:
         """The trace of a batch, its outputs and its loss. Call it within `each_batch`."""

@@ -140,13 +140,11 @@ def _agree(problem: Problem, objective: TorchObjective) -> bool:
             (loss, gradient), (own_loss, own) = (
                 each.loss_and_gradient(theta) for each in (problem, objective)
             )
-            scale = problem.gradient_scale(theta)
+            if (abs(gradient - own) > tolerance * problem.gradient_scale(theta)).any():
+                return False
+            excess = abs(loss - own_loss) - tolerance * abs(loss)  # near an exact fit, rounding explains it
+            if excess > 0 and excess > problem.rounding(theta).loss * objective.eps / validation.EPS:
+                return False
         except SymplateauError:
-            return False
-        rounding = problem.rounding(theta).loss * objective.eps / validation.EPS
-        if (
-            abs(loss - own_loss) > tolerance * abs(loss) + rounding
-            or (abs(gradient - own) > tolerance * scale).any()
-        ):
             return False
     return True

@@ -14,7 +14,7 @@ from symplateau.model.importers.autograd import batches as data
 from symplateau.model.importers.autograd.activations import final_activation, function_name
 from symplateau.model.importers.autograd.batches import Batch
 from symplateau.model.importers.autograd.criteria import KNOWN
-from symplateau.model.importers.autograd.model import FAILURES, Mode, left_domain
+from symplateau.model.importers.autograd.model import FAILURES, TRAINING, Mode, left_domain
 from symplateau.model.importers.autograd.objective import TorchObjective, derivative
 from symplateau.model.importers.autograd.structure import find_layers
 from symplateau.model.importers.autograd.trace import CONVOLUTIONS, RESHAPES, Call, Trace
@@ -55,12 +55,12 @@ class TorchTraining(Training):
 
     def as_trained(self) -> "TorchTraining":
         other = self._with(self.objective.batches)
-        other.objective.mode = Mode.BATCH_STATISTICS
+        other.objective.mode = Mode(batch_norm=True)
         return other
 
     @property
     def has_dropout(self) -> bool:
-        return self.objective.model.is_random(self.objective.few)
+        return self.objective.has_dropout
 
     def with_dropout(self, draws: int, seed: int) -> "TorchTraining":
         objective = self.objective
@@ -68,7 +68,7 @@ class TorchTraining(Training):
         other = self._with(
             data.rebatched(batches, objective.batch_size) if objective.is_additive else batches
         )
-        other.objective.mode, other.objective.seed = Mode.TRAINING, seed
+        other.objective.mode, other.objective.seed = TRAINING, seed
         return other
 
     def subset(self, rows: Array) -> "TorchTraining":
