@@ -34,8 +34,8 @@ def _add_one_output(network: Network, state: Pass, total: Array) -> None:
     """The Gauss-Newton part, from the Jacobian of the only output."""
     (x, u), v, slope = state.inputs, state.matrices[1][:, network.biases[1] :], state.jets[0][1]
     assert state.loss.curvature is not None
-    jacobian = np.concatenate([_row_products(slope * v.T, x), u])
-    total += _gram(jacobian, state.loss.curvature[0] * state.weights)
+    jacobian = np.concatenate([row_products(slope * v.T, x), u])
+    total += gram(jacobian, state.loss.curvature[0] * state.weights)
 
 
 def _add_outer_products(network: Network, state: Pass, total: Array) -> None:
@@ -45,19 +45,19 @@ def _add_outer_products(network: Network, state: Pass, total: Array) -> None:
     outputs, length = len(V), len(x)
     assert state.loss.curvature is not None
     curvature = state.loss.curvature * state.weights
-    Z = _row_products(slope, x)
+    Z = row_products(slope, x)
     if (curvature == curvature[0]).all():
-        total[first, first] += _gram(Z, curvature[0]) * np.repeat(np.repeat(V.T @ V, length, 0), length, 1)
+        total[first, first] += gram(Z, curvature[0]) * np.repeat(np.repeat(V.T @ V, length, 0), length, 1)
         weighted = u * curvature[0]
     else:
         total[first, first] += _by_pairs(V, curvature, slope, x)
-        weighted = _row_products(curvature, u)
+        weighted = row_products(curvature, u)
     mixed = (weighted @ Z.T).reshape(-1, len(u), len(Z)) * np.repeat(V, length, axis=1)[:, None]
     total[second, first] += mixed.reshape(-1, len(Z))
     _add_to_diagonal_blocks(total[second, second], (weighted @ u.T).reshape(-1, len(u), len(u)), outputs)
     if (coupling := state.loss.coupling) is not None:
-        along = np.concatenate([_row_products((V.T @ coupling) * slope, x), _row_products(coupling, u)])
-        total -= _gram(along, state.weights)
+        along = np.concatenate([row_products((V.T @ coupling) * slope, x), row_products(coupling, u)])
+        total -= gram(along, state.weights)
 
 
 def _by_pairs(V: Array, curvature: Array, slope: Array, x: Array) -> Array:
@@ -78,7 +78,7 @@ def _by_pairs(V: Array, curvature: Array, slope: Array, x: Array) -> Array:
 def _add_second_derivatives(network: Network, state: Pass, total: Array) -> None:
     """The terms in ℓ', each of which stays within one hidden unit."""
     x, slope = state.inputs[0], state.jets[0][1]
-    rows = _row_products(state.second_terms[0], x), _row_products(state.deltas[1], slope)
+    rows = row_products(state.second_terms[0], x), row_products(state.deltas[1], slope)
     total.ravel()[_second_places(network.shapes)] += np.concatenate([part.dot(x.T) for part in rows])
 
 
@@ -92,12 +92,12 @@ def _second_places(shapes: tuple[tuple[int, int], ...]) -> Array:
     return np.concatenate([part.reshape(-1, length) for part in places])
 
 
-def _row_products(left: Array, right: Array) -> Array:
+def row_products(left: Array, right: Array) -> Array:
     """Every row of `left` times every row of `right`."""
     return (left[:, None] * right).reshape(-1, left.shape[-1])
 
 
-def _gram(rows: Array, weights: Array) -> Array:
+def gram(rows: Array, weights: Array) -> Array:
     """rows diag(weights) rowsᵀ. BLAS halves the work for a matrix times its own transpose."""
     if rows.dtype == object or len(rows) < _FEW_ROWS or weights.min() < 0:
         return (rows * weights).dot(rows.T)

@@ -1,15 +1,19 @@
 """The time that the flow takes to leave the singular set: by its normal form, or else by the flow itself."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
 from symplateau import validation
+from symplateau.curvature.operators import norm
 from symplateau.dynamics.flows import flow
 from symplateau.dynamics.integrator import StalledError, Trajectory, integrate
 from symplateau.errors import AssumptionError
+from symplateau.optimize.metered import largest
+from symplateau.optimize.minimum import random_signs
 from symplateau.plateau.higher_orders import RESOLUTION, judge_by_higher_orders
 from symplateau.plateau.normal_form import NormalForm, normal_form, normal_form_order
 from symplateau.plateau.rule import Verdict
@@ -24,6 +28,7 @@ _HORIZON = 1e6  # times the slowest time scale
 _NUDGE = 100 * EPS  # natural units: the time must not depend on a change this small of the start
 # A time is meant to be good to a few percent.
 _AGREEMENT = 0.05  # between two calculations
+_STEP_ERROR = 1e-4  # relative; the time errs by about as much
 _MEAN_DEFECT, _WORST_DEFECT = 0.03, 0.3  # of the expanded loss along the path
 
 
@@ -49,11 +54,11 @@ def escape_time(split: SplitUnit, theta: Any, separation: float) -> float:
     ):
         return math.inf
 
-    nudge = _NUDGE * escape.units * np.random.default_rng(0).choice([-1, 1], len(start)) * ~frozen
+    nudge = _NUDGE * escape.units * random_signs(len(start)) * ~frozen
     if order:
         model = normal_form(split, order)
-        time, path = escape.follow_normal_form(model, start)
-        rough, _ = escape.follow_normal_form(model.truncated(), start + nudge)
+        time, path = escape.follow_normal_form(model, start, 1)
+        rough, _ = escape.follow_normal_form(model.truncated(), start + nudge, 10)
     else:
         time, rough = escape.follow_flow(start, 1), escape.follow_flow(start + nudge, 10)
     if time != rough and not abs(time - rough) <= _AGREEMENT * min(time, rough):
@@ -110,20 +115,27 @@ class _Escape:
 
     def distance(self, state: Array) -> float:
         """The largest between two copies' incoming weights."""
-        weights = state[self.split.incoming]
-        return math.sqrt(
-            max(((weights[:i] - weights[i]) ** 2).sum(axis=1).max() for i in range(1, len(weights)))
+        return max(
+            itertools.starmap(math.dist, itertools.combinations(state[self.split.incoming].tolist(), 2))
         )
 
     def parted(self, _: float, state: Array) -> float:
         return self.distance(state) - self.separation
 
     def strayed(self, _: float, state: Array) -> float:
+        if self.split.copies * largest(state / self.units) < _REACH:  # a quicker test, for most steps
+            return -_REACH
         return self.reach(state) - 2 * _REACH
 
     def trapped(self, _: float, state: Array) -> float:
         """-1 once the offsets are too small to carry the shares off an attracting part, by (3.10)."""
-        split, theta = self.split, self.base + state
+        split = self.split
+        if (
+            split.measurement.scaling is None
+            and norm(state[split.incoming.ravel()]) > RESOLUTION * self.separation
+        ):
+            return 1.0
+        theta = self.base + state
         weights, outgoing = theta[split.incoming], theta[split.outgoing]
         if split.measurement.scaling is not None:  # judge ReLUs at the point of the set that is as good
             lengths = np.linalg.norm(weights, axis=1, keepdims=True) / np.linalg.norm(split.w)
@@ -174,12 +186,16 @@ class _Escape:
         slowest *= min(1, size * self.units.min() / np.linalg.norm(split.v))
         return _HORIZON / min([slowest, *split.problem.penalty[split.problem.penalty > 0]])
 
-    def follow_normal_form(self, model: NormalForm, start: Array) -> tuple[float, Trajectory]:
-        """The time to escape under the model, and the path."""
+    def follow_normal_form(self, model: NormalForm, start: Array, slack: float) -> tuple[float, Trajectory]:
+        """The time to escape under the model, at `slack` times the usual tolerance, and the path."""
         problem, outputs = self.split.problem, self.base[model.outgoing]
+        downhill = np.where(problem.frozen, 0.0, -1.0)
 
         def rate(state: Array) -> Array:
-            return -(model.gradient(state, outputs) + problem.penalty * (self.base + state)) * ~problem.frozen
+            gradient = model.gradient(state, outputs)
+            if problem.penalized:
+                gradient += problem.penalty * (self.base + state)
+            return gradient * downhill
 
         def jacobian(state: Array) -> Array:
             # The model is a polynomial, so a complex step differentiates it without cancellation.
@@ -189,8 +205,8 @@ class _Escape:
         events = _terminal(self.parted, self.trapped, self.strayed)
         try:
             path = integrate(
-                rate, start, self.horizon(start), rtol=1e-6, atol=atol, events=events, jacobian=jacobian,
-                max_evaluations=_MAX_EVALUATIONS,
+                rate, start, self.horizon(start), rtol=slack * _STEP_ERROR, atol=atol, events=events,
+                jacobian=jacobian, max_evaluations=_MAX_EVALUATIONS,
             )  # fmt: skip
         except StalledError as error:
             if np.abs(error.trajectory.end_state[model.outgoing]).max() > _CHANNEL * np.abs(outputs).max():

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symplateau.curvature.operators import norm
 from symplateau.errors import AssumptionError, ConvergenceError
 from symplateau.model.protocols import ROUNDINGS
+from symplateau.optimize.newton import eigh, scaled_spectrum
 from symplateau.plateau.shares import Shares
 from symplateau.plateau.split import SplitUnit, with_one_spare_input
 from symplateau.validation import EPS, Array
@@ -40,23 +42,23 @@ def unstable_directions(split: SplitUnit, shares: Shares) -> UnstableDirections:
     problem, theta, measurement = split.problem, split.theta(shares), split.measurement
     if reduction := with_one_spare_input(problem, theta):
         problem, theta = reduction.problem, reduction.theta
-    hessian, blocks = problem.hessian(theta), [np.arange(problem.size)]
-    if reduction:  # the weights from the spare input are coupled to no others
-        spare = problem.layers[0].incoming[:, -1]
-        blocks = [np.delete(blocks[0], spare), spare]
+    hessian = problem.hessian(theta)
 
     # Only the terms in H and M can make an eigenvalue negative, so only their errors count.
     assert measurement.H is not None
-    error = float(max(map(abs, shares))) * np.linalg.norm(measurement.H.error)
-    error += np.linalg.norm(measurement.M.error) + ROUNDINGS * EPS * np.linalg.norm(hessian)
-    found = []
-    for block, times in zip(blocks, (1, 1 + reduction.lift.omitted if reduction else 1), strict=False):
-        values, vectors = np.linalg.eigh(hessian[np.ix_(block, block)])
-        rows = np.zeros((len(block), problem.size))
-        rows[:, block] = vectors.T
-        found += [(-value, row, times) for value, row in zip(values, rows, strict=True) if value < -error]
-    found.sort(key=lambda item: -item[0])
-    rates, rows, counts = (np.array([item[i] for item in found]) for i in range(3))
+    error = max(abs(float(share)) for share in shares) * norm(measurement.H.error.ravel())
+    error += norm(measurement.M.error.ravel()) + ROUNDINGS * EPS * norm(hessian.ravel())
+    if reduction:  # the weights from the spare input are coupled to no others
+        spare, ones = problem.layers[0].incoming[:, -1], np.ones(problem.size)
+        blocks = np.delete(np.arange(problem.size), spare), spare
+        values, vectors = map(
+            np.hstack, zip(*(scaled_spectrum(hessian, ones, b) for b in blocks), strict=True)
+        )
+        counts = np.repeat([1, 1 + reduction.lift.omitted], [len(block) for block in blocks])
+    else:
+        (values, vectors), counts = eigh(hessian), np.ones(problem.size, int)
+    unstable = values.argsort(kind="stable")[: np.count_nonzero(values < -error)]
+    rates, rows, counts = -values[unstable], vectors.T[unstable], counts[unstable]
 
     expected = measurement.count_directions(shares)
     if expected and expected.unstable != counts.sum():
@@ -64,5 +66,5 @@ def unstable_directions(split: SplitUnit, shares: Shares) -> UnstableDirections:
             f"There are {expected.unstable} unstable directions, but float64 resolves {counts.sum():g} of "
             "them. Standardize the data, move the shares away from 0, or see the eigenvalues of `nullity`."
         )
-    rows = reduction.lift(rows) if reduction and found else rows
-    return UnstableDirections(rates, rows.reshape(-1, split.problem.size), counts.astype(int))
+    rows = reduction.lift(rows) if reduction and len(rows) else rows
+    return UnstableDirections(rates, rows.reshape(-1, split.problem.size), counts)

@@ -2,22 +2,22 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from scipy.special import factorial
 
 from symplateau.model import Network
+from symplateau.model.shallow import gram
 from symplateau.plateau.per_sample import output_pass, sample_gradients
 from symplateau.plateau.split import SplitUnit
 from symplateau.series.monomials import Monomials, count_monomials, monomials
-from symplateau.series.series import Series
 from symplateau.validation import Array
 
 # The highest order is taken whose terms are within its limit. Four orders serve most paths; more are
 # worth having only where they are cheap. The quadratic form of 4,000 terms holds 128 MB.
 _MOST_TERMS = {6: 500, 5: 500, 4: 4_000, 3: 4_000}
 _GRID_INPUTS = 3  # past this many, exact data have no samples that are accurate enough to sum over
-_BLOCK_ELEMENTS = 1 << 20  # terms times samples that are held at once
+_BLOCK_ELEMENTS = 1 << 16  # terms times samples that are held at once, so as to stay in the cache
 
 
 @dataclass(frozen=True)
@@ -46,19 +46,41 @@ class NormalForm:
         )
 
     @functools.cached_property
-    def _slopes(self) -> Array:
-        """The factor that differentiation brings down from each entry of `basis.raised`."""
-        return self.basis.exponents[self.basis.raised, np.arange(self.basis.variables)]
+    def _factors(self) -> Array:
+        """(order, units, monomials): the factors' places in the offsets, with a 1 appended to those."""
+        order, spare = self.basis.order, self.basis.variables
+        places = np.array([factors + (spare,) * (order - len(factors)) for factors in self.basis.factors])
+        return np.c_[self.incoming, np.full(len(self.incoming), -1)][:, places].transpose(2, 0, 1).copy()
+
+    @functools.cached_property
+    def _derivatives(self) -> tuple[Array, Array, Array]:
+        """For the derivative of m in each unit's w and v, as a multiple of each of its monomials.
+
+        These are the place in m and the multiple, (units, p + 1, monomials); and the order of θ.
+        """
+        basis, raised = self.basis, self.basis.raised
+        places, multiples = np.zeros((2, basis.variables + 1, len(basis)), int)
+        places[:-1, : len(raised)], places[-1] = raised.T, np.arange(len(basis))
+        multiples[:-1, : len(raised)], multiples[-1] = basis.exponents[: len(raised)].T + 1, 1
+        first = len(basis) * self.owners.argmax(axis=0)[:, None, None]
+        return (
+            first + places,
+            multiples * 1.0,
+            np.append(np.c_[self.incoming, self.outgoing], self.others).argsort(),
+        )
 
     def _terms(self, offsets: Array, outputs: Array) -> tuple[Array, Array, Array]:
-        exponents = self.basis.exponents
-        powers = offsets[..., self.incoming, None] ** np.arange(self.basis.order + 1)
-        values = powers[..., np.arange(exponents.shape[1]), exponents].prod(axis=-1)
-        v = (outputs + offsets[..., self.outgoing])[..., None]
+        """Each unit's monomials and its v, and m."""
+        batch = offsets.shape[:-1]
+        padded = np.empty((*batch, offsets.shape[-1] + 1), offsets.dtype)
+        padded[..., :-1], padded[..., -1] = offsets, 1
+        values = np.multiply.reduce(padded.take(self._factors, -1), -3)
+        changes = offsets.take(self.outgoing, -1)
+        v = (outputs + changes)[..., None]
         terms = v * values
-        terms[..., 0] = offsets[..., self.outgoing]
-        m = (self.owners @ terms).reshape(*offsets.shape[:-1], -1)
-        return values, v, np.concatenate([m, offsets[..., self.others]], axis=-1)
+        terms[..., 0] = changes
+        m = (self.owners @ terms).reshape(*batch, -1)
+        return values, v, np.concatenate([m, offsets.take(self.others, -1)], -1)
 
     def loss_terms(self, offsets: Array, outputs: Array) -> tuple[Array, Array]:
         """The linear and the quadratic part of L - L*."""
@@ -68,17 +90,15 @@ class NormalForm:
     def gradient(self, offsets: Array, outputs: Array) -> Array:
         """The gradient of their sum. Complex offsets give its derivative too."""
         values, v, m = self._terms(offsets, outputs)
-        forces = self.linear + m.real.copy() @ self.quadratic
-        if np.iscomplexobj(m):  # in two parts, or NumPy would copy the matrix to complex numbers
-            forces = forces + 1j * (m.imag.copy() @ self.quadratic)
-        count, raised = len(self.owners) * len(self.basis), self.basis.raised
-        on_units = self.owners.T @ forces[..., :count].reshape(*offsets.shape[:-1], len(self.owners), -1)
-        gradient = np.empty_like(offsets)
-        gradient[..., self.others] = forces[..., count:]
-        gradient[..., self.outgoing] = np.sum(on_units * values, axis=-1)
-        by_weights = values[..., None, : len(raised)] @ (on_units[..., raised] * self._slopes)
-        gradient[..., self.incoming] = v * by_weights[..., 0, :]
-        return gradient
+        if m.dtype == complex:  # in two parts, or NumPy would copy the matrix to complex numbers
+            forces = self.linear + m.real.copy() @ self.quadratic + 1j * (m.imag.copy() @ self.quadratic)
+        else:
+            forces = self.linear + m.dot(self.quadratic)
+        places, multiples, order = self._derivatives
+        on_units = ((forces.take(places, -1) * multiples) @ values[..., None])[..., 0]
+        on_units[..., :-1] *= v
+        on_others = forces[..., len(self.linear) - len(self.others) :]
+        return np.concatenate([on_units.reshape(*m.shape[:-1], -1), on_others], -1).take(order, -1)
 
 
 def normal_form_order(split: SplitUnit) -> int | None:
@@ -128,25 +148,31 @@ def _layout(network: Network) -> tuple[Array, Array, Array]:
     """The indices of the last hidden layer's incoming and outgoing weights, and of all others."""
     *_, incoming, last = network.unpack(np.arange(network.size))
     outgoing = last[0, network.biases[-1] :]
-    return incoming, outgoing, np.setdiff1d(np.arange(network.size), np.r_[incoming.ravel(), outgoing])
+    return incoming, outgoing, np.delete(np.arange(network.size), np.append(incoming, outgoing))
 
 
 def _moments(split: SplitUnit, basis: Monomials, others: Array) -> tuple[Array, Array]:
     """E[ℓ' ψ] and E[ℓ'' ψ ψᵀ]. ψ holds the coefficients of each unit's φ as a series in w - w*."""
     network, theta, layer = split.narrow.network, split.minimum.theta, split.layer
     size = network.sizes[-2] * len(basis) + len(others)
-    linear, quadratic, length = np.zeros(size), np.zeros((size, size)), _BLOCK_ELEMENTS // size
-    for state in split.narrow.passes(theta, 2):
-        by_others = sample_gradients(network, output_pass(network, theta, state))[:, others].T
+    linear, quadratic = np.zeros(size), np.zeros((size, size))
+    length = max(_BLOCK_ELEMENTS // size, size)
+    for state in split.narrow.passes(theta, 1, 2):
+        by_others = sample_gradients(output_pass(network, theta, state))[:, others].T
         slopes, curvatures = ((part * state.weights)[0] for part in state.loss[1:3])
+        inputs = state.inputs[layer]
+        jet = network.activations[layer].jet(state.matrices[layer] @ inputs, basis.order)
         for start in range(0, len(slopes), length):
             part = slice(start, start + length)
-            x = state.inputs[layer][:, part]
-            sums = np.zeros((len(basis), network.sizes[-2], x.shape[1]))
-            sums[0], sums[basis.of_degree(1)] = state.matrices[layer] @ x, x[:, None]
-            series: Any = Series(sums, basis)
-            unit: Any = network.activations[layer].jet(series, 0)[0]
-            features = np.vstack([*unit.coefficients.swapaxes(0, 1), by_others[:, part]])
+            powers = basis.values(inputs[:, part].T)
+            features = np.empty((size, powers.shape[1]))
+            by_units = features[: size - len(others)].reshape(-1, *powers.shape)
+            for degree, derivative in enumerate(jet):
+                rows = basis.of_degree(degree)
+                np.multiply(powers[rows], derivative[:, None, part], out=by_units[:, rows])
+            features[size - len(others) :] = by_others[:, part]
             linear += features @ slopes[part]
-            quadratic += features * curvatures[part] @ features.T
-    return linear, quadratic
+            quadratic += gram(features, curvatures[part])
+    factorials = np.tile(factorial(basis.exponents).prod(axis=1), network.sizes[-2])
+    divisors = np.append(factorials, np.ones(len(others)))
+    return linear / divisors, quadratic / divisors / divisors[:, None]

@@ -4,14 +4,13 @@ import numpy as np
 
 from symplateau.model import Loss, Network
 from symplateau.model.backprop import Pass, backpropagate
+from symplateau.model.shallow import row_products
 from symplateau.validation import Array
 
 
-def sample_gradients(network: Network, state: Pass) -> Array:
+def sample_gradients(state: Pass) -> Array:
     """Each sample's term of the gradient: (samples, parameters)."""
-    return network.pack(
-        [np.einsum("is,js->sij", d, x) for d, x in zip(state.deltas, state.inputs, strict=True)]
-    )
+    return np.concatenate(list(map(row_products, state.deltas, state.inputs))).T
 
 
 def output_pass(network: Network, theta: Array, state: Pass) -> Pass:

@@ -53,7 +53,7 @@ def narrow_minimum(problem: Problem, start: Array, layer: int, unit: int) -> Min
     """The nondegenerate minimizer that a search from `start` finds, at which the unit has v* ≠ 0."""
     problem = recalling(problem)
     finish = functools.partial(minimum_near, problem, start, layer, unit)
-    if reduction := problem.reduced(start):
+    if problem.exact and (reduction := problem.reduced(start)):
         return search_minimum(reduction.problem, reduction.theta, lambda end: finish(reduction.lift(end)))
     return search_minimum(problem, start, finish)
 
@@ -99,7 +99,7 @@ def _without_free_scales(problem: Problem, start: Array, theta: Array) -> tuple[
 
 def with_one_spare_input(problem: Problem, theta: Array) -> Reduction | None:
     """An exact problem on the inputs that matter and a last one, if that can stand for all the others."""
-    reduction = problem.reduced(theta, spare=1)
+    reduction = problem.reduced(theta, spare=1) if problem.exact else None
     if reduction is None:
         return None
     data: Any = reduction.problem.data
