@@ -178,7 +178,7 @@ def descend(
         idle = idle + 1 if method.monotone and run.loss >= least else 0
         least = min(least, run.loss)
         stops = stop is not None and stop(run)
-        if run.point.batch is None and test.passes():
+        if run.point.batch is None and not (stops and defer_test) and test.passes():
             run.reason = "converged"
         elif stops:
             run.reason = "stopped"

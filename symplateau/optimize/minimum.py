@@ -60,30 +60,6 @@ class Minimum:
         value = statistic(self.theta)
         return sum(np.abs(statistic(self.theta + move) - value) for move in self.displacements)
 
-    def refined(self, gradient: Callable[[Array], Array], theta: Array, tolerance: Any) -> Array:
-        """`theta` to `tolerance` in natural units, where it and `gradient` use numbers of many digits.
-
-        Each step with the float64 Hessian gains about as many digits as a float has.
-        """
-
-        def step(theta: Array) -> Array:
-            slopes = gradient(theta)
-            size = np.abs(slopes).max() or 1  # may be far below float64's range
-            return self.newton_step((slopes / size).astype(float)).astype(object) * size
-
-        theta, length = _iterate(step, theta, self.units, tolerance)
-        if length > tolerance:
-            raise ConvergenceError("The minimizer is too ill-conditioned to refine. Standardize the inputs.")
-        return theta
-
-
-def _iterate(step: Callable[[Array], Array], theta: Array, units: Array, tolerance: Any) -> tuple[Array, Any]:
-    """Take steps while they shrink. Returns θ, and the length of the step that was not taken from it."""
-    longest = _NEAR
-    while tolerance < (length := np.abs((move := step(theta)) / units).max()) <= longest:
-        theta, longest = theta + move, 0.8 * length
-    return theta, length
-
 
 def newton_search(objective: Objective, start: Array, stop: Callable[[Run], bool] = lambda _: False) -> Array:
     """The point at which a careful descent from `start` ends. It need not be a minimizer."""
@@ -142,7 +118,7 @@ def local_minimum(
     _require_smooth(objective)
     free, units = objective.free, objective.natural_units(theta)
     hessian = gradient = values = root = np.empty(0)
-    expanded_at = last = theta + np.inf
+    expanded_at, last_step = theta + np.inf, np.inf
 
     def failure() -> Exception:
         ran_off = start is not None and _ran_off(objective, theta, start)
@@ -151,8 +127,8 @@ def local_minimum(
         return _failure(subject, ran_off, is_critical, is_saddle=values[0] < -allowed.max())
 
     def step(theta: Array) -> Array:
-        nonlocal hessian, gradient, values, root, expanded_at, last
-        gradient, last_step, last = objective.gradient(theta), largest((theta - last) / units), theta
+        nonlocal hessian, gradient, values, root, expanded_at
+        gradient = objective.gradient(theta)
         if (moved := largest((theta - expanded_at) / units)) < np.inf:
             # A Hessian from nearby serves for a step. The last one must be that of the minimizer itself.
             move = -root.dot(gradient.dot(root))
@@ -167,7 +143,9 @@ def local_minimum(
 
     if not len(free):
         raise AssumptionError(f"Every parameter of {subject} is frozen, so there is nothing to minimize.")
-    theta, _ = _iterate(step, theta, units, EPS)
+    longest = _NEAR
+    while EPS < (length := largest((move := step(theta)) / units)) <= longest:  # while the steps shrink
+        theta, longest, last_step = theta + move, 0.8 * length, length
 
     # In the coordinates of `root` the Hessian is the identity, and an error of the gradient is one of θ.
     def measured(by_rule: Objective) -> Array:

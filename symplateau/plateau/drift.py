@@ -84,7 +84,7 @@ class _FastVariables:
         narrow, theta = self.plateau.narrow, self.plateau.minimum.theta
         narrow = narrow if data is None else narrow.with_data(data)
         for state in narrow.passes(theta, 2):
-            slopes = sample_gradients(narrow.network, output_pass(narrow.network, theta, state))
+            slopes = sample_gradients(output_pass(narrow.network, theta, state))
             slopes = slopes[:, self.plateau.fast_order]
             sizes = np.asarray(state.loss.slope)
             if covariance is not None:

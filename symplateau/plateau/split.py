@@ -125,16 +125,13 @@ class SplitUnit:
     @functools.cached_property
     def problem(self) -> Problem:
         """The wider problem."""
-        network, layer = self.narrow.network, self.layer
+        narrow, network, layer = self.narrow, self.narrow.network, self.layer
         wider = network.resized(layer, network.sizes[layer + 1] + self.copies - 1)
-        penalty, frozen = self.penalty_of_each[self.origins], self.narrow.frozen[self.origins]
-        return varied(self.narrow, wider, penalty=penalty, frozen=frozen)
-
-    @property
-    def penalty_of_each(self) -> Array:
-        """The penalty of the narrower θ, with that of one copy for the unit."""
-        narrow = self.narrow
-        return merged_penalty(narrow.network, narrow.penalty, self.layer, self.unit, 1 / self.copies)
+        penalty: Any = 0.0
+        if narrow.penalized:
+            penalty = merged_penalty(network, narrow.penalty, layer, self.unit, 1 / self.copies)[self.origins]
+        frozen = narrow.frozen[self.origins] if np.count_nonzero(narrow.frozen) else None
+        return varied(narrow, wider, penalty=penalty, frozen=frozen)
 
     @functools.cached_property
     def fast_order(self) -> Array:

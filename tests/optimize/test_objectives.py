@@ -2,7 +2,6 @@
 
 import pickle
 
-import mpmath
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -156,14 +155,6 @@ def test_the_error_of_a_minimizer_covers_rounding_and_quadrature(options):
 def test_what_is_no_nondegenerate_minimizer(objective, theta, message):
     with pytest.raises(spl.SymplateauError, match=message):
         local_minimum(objective, np.array(theta, float))
-
-
-def test_refining_to_many_digits():
-    objective = Function(lambda x: x[0] ** 3 / 3 - 2 * x[0], lambda x: x**2 - 2, lambda x: 2 * x[None], 1)
-    minimum, mp = local_minimum(objective, np.array([1.4])), mpmath.mp.clone()
-    mp.dps = 400
-    root = minimum.refined(lambda x: x**2 - 2, np.array([mp.mpf(minimum.theta[0])]), mp.mpf(10) ** -390)
-    assert abs(root[0] - mp.sqrt(2)) < mp.mpf(10) ** -389
 
 
 def test_rounding_excuses_no_large_gradient():
