@@ -104,3 +104,20 @@ def test_a_rate_that_diverges_and_problems_without_closed_equations():
             order_parameters(other, other.network.initialize(), 1, 0.1)
     with pytest.raises(spl.AssumptionError, match="symbolic form"):
         OrderEquations(problem, start, 0).symbolic()
+
+
+@pytest.mark.parametrize(("outputs", "frozen"), [(1, []), (2, [0, 1, 2, 3, 4, 16])])
+def test_the_compiled_equations_equal_those_in_numpy(outputs, frozen, monkeypatch):
+    pytest.importorskip("llvmlite")
+    teacher, student = spl.Network([5, 2, outputs], "erf", False), spl.Network([5, 3, outputs], 3 * G, False)
+    data = spl.Data.teacher(teacher, teacher.initialize(1), 0.7, noise=0.4)
+    problem = spl.Problem(student, data, scale=1.5, penalty=0.1, frozen=np.isin(range(student.size), frozen))
+    plain, compiled = (OrderEquations(problem, student.initialize(2), 0.2) for _ in range(2))
+    state = plain.state(student.initialize(3))
+    rate, loss = plain(state), plain.loss(state)
+    monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", "0")
+    assert compiled.overlaps._compiled and not plain.overlaps._compiled
+    for equations in (compiled, pickle.loads(pickle.dumps(compiled))):
+        assert_allclose([*equations(list(state)), equations.loss(state)], [*rate, loss], atol=1e-13, rtol=0)
+    with pytest.raises(spl.InputError, match="A state must have shape"):
+        compiled(state[1:])

@@ -325,3 +325,16 @@ def test_awkward_units_keep_their_digits(teacher, square):
     )
     assert problem.exact
     assert_allclose(2 * problem.loss([1, 1, 0, 0, 0]), float(square), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("sizes", "cov"), [([11, 3, 2], np.eye(11) + 0.3), ([2, 5, 1], [1, 2])])
+def test_the_compiled_hessian_equals_that_of_the_products(sizes, cov, monkeypatch):
+    pytest.importorskip("llvmlite")
+    teacher = spl.Network([sizes[0], 4, sizes[-1]], "erf", bias=False)
+    student = spl.Network(sizes, 3 * sp.erf(sp.Symbol("a") / sp.sqrt(2)), bias=False)
+    problem = spl.Problem(student, spl.Data.teacher(teacher, teacher.initialize(1), cov=cov), scale=0.7)
+    expected = problem.hessian(theta := student.initialize(2))
+    monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", "0")
+    found = problem.hessian(theta)
+    assert problem.sums.compiled_hessian.function and (found == found.T).all()
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13)

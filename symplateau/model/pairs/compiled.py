@@ -1,4 +1,4 @@
-"""Call the compiled loss and gradient of a committee of erf units, the usual student and teacher."""
+"""Call the compiled integrals of a committee of erf units, the usual student and teacher."""
 
 import functools
 from collections.abc import Callable
@@ -26,15 +26,19 @@ _PAIR_SAMPLES = 4  # in NumPy, a unit of the teacher costs about as much as this
 
 
 @functools.lru_cache(maxsize=256)
-def _function(*shape: Any) -> Callable[..., None]:
+def _function(job: str, extras: tuple[tuple[str, str], ...], *shape: Any) -> Callable[..., None]:
     def body(given: Any) -> None:
-        import_module("symplateau.model.fused.pairs").ErfPairs(given, *shape).run()
+        module, _, name = job.rpartition(".")
+        getattr(import_module(f"symplateau.model.fused.{module}"), name)(given, *shape).run()
 
-    return jit.compiled(f"erf pairs {shape}", _SIGNATURE, body)
+    return jit.compiled(f"{job} {shape}", _SIGNATURE | dict(extras), body)
 
 
 class CompiledPairs:
     """Maps θ to the gradient followed by the loss, without the labels' noise, once `ready` says so."""
+
+    job = "pairs.ErfPairs"
+    extras: tuple[tuple[str, str], ...] = ()  # its arguments after those of the signature
 
     def __init__(self, layout: Layout, scale: float) -> None:
         self.layout, self.scale, network = layout, scale, layout.network
@@ -43,12 +47,13 @@ class CompiledPairs:
             form and form.base == "erf" and len(form.terms) == 1 and not (form.terms[0][2] or form.polynomial)
             for form in self.forms
         )
-        self.account = account("erf pairs", network.sizes, len(layout.weights))
+        self.account = account(self.job, network.sizes, len(layout.weights))
         self.function: Any = None
 
-    def ready(self, ahead: float = 0) -> bool:
+    def ready(self, ahead: float = 0, passes: int = 1) -> bool:
         """Count a call, and say whether it is compiled, if `ahead` more are to come."""
-        if not self.function and self.applies and self.account.pays(_PAIR_SAMPLES * len(self.forms), ahead):
+        samples = _PAIR_SAMPLES * len(self.forms)
+        if not self.function and self.applies and self.account.pays(samples, ahead, passes):
             self.function = self.account.attempt(self._compile)
         return self.function is not None
 
@@ -65,12 +70,45 @@ class CompiledPairs:
         tables = map(columns, (layout.variances, gains, factors, layout.outgoing))
         self.constants = (np.ascontiguousarray(layout.spreads, float), *tables, self.scale)
         self.floor = self.scale * float(layout.target_squares.sum()) / 2
-        return _function(layout.network.sizes, len(layout.weights), register)
+        return _function(self.job, self.extras, layout.network.sizes, len(layout.weights), register)
+
+    def _arguments(self, theta: Array, out: Array) -> tuple[Any, ...]:
+        network = self.layout.network
+        theta = np.ascontiguousarray(theta, float).reshape(network.size)
+        weights = theta[network.slices[0]].reshape(network.shapes[0])
+        return theta, out, self.layout.covariance.times(weights).ravel(), *self.constants
 
     def __call__(self, theta: Array) -> Array:
-        network = self.layout.network
-        theta, out = np.ascontiguousarray(theta, float).reshape(network.size), np.empty(network.size + 1)
-        weights = theta[network.slices[0]].reshape(network.shapes[0])
-        self.function(theta, out, self.layout.covariance.times(weights).ravel(), *self.constants)
+        out = np.empty(self.layout.network.size + 1)
+        self.function(*self._arguments(theta, out))
         out[-1] = max(out.item(-1) + self.floor, 0)  # only rounding can make a square negative
+        return out
+
+
+class CompiledHessian(CompiledPairs):
+    """Maps θ to the Hessian."""
+
+    job, extras = "committee.ErfHessian", (("covariance", "real 2"),)
+
+    @functools.cached_property
+    def _covariance(self) -> Array:
+        return np.ascontiguousarray(self.layout.covariance.matrix)
+
+    def __call__(self, theta: Array) -> Array:
+        size = self.layout.network.size
+        self.function(*self._arguments(theta, out := np.zeros(size * size)), self._covariance)
+        return out.reshape(size, size)
+
+
+class CompiledOnline(CompiledPairs):
+    """For the small problem of `Overlaps`, whose covariance changes from call to call."""
+
+    job, extras = "committee.ErfOnline", (("noise", "real"),)
+
+    def expectations(self, theta: Array, overlaps: Array, noise: float) -> Array:
+        """The gradient, the loss and E[δ_i δ_k]. Both arrays must be contiguous floats."""
+        size, units = len(theta), self.layout.units
+        out = np.empty(size + 1 + units * units)
+        self.function(theta, out, overlaps.ravel(), overlaps[units:], *self.constants[1:], noise)
+        out[size] += self.floor
         return out

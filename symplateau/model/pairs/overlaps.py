@@ -7,6 +7,7 @@ the weights of that small problem is then E[δ_i a_u], where δ_i is the loss's 
 import copy
 import functools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from symplateau import kernels
 from symplateau.model import gaussian
 from symplateau.model.covariance import Covariance
 from symplateau.model.network import Network
+from symplateau.model.pairs.compiled import CompiledOnline
 from symplateau.model.pairs.forms import closed_form, has_closed_form
 from symplateau.model.pairs.geometry import Geometry
 from symplateau.model.pairs.state import Layout, State
@@ -33,6 +35,7 @@ class Overlaps:
         weights, biases, outgoing = sums.teacher.numbers(FLOATS)
         self.varying = weights.any(axis=1)  # a constant has no sum of its own
         self.teacher, self.students = weights[self.varying], student.sizes[1]
+        self.upper = np.triu_indices(self.students)
         self.size = self.students + len(self.teacher)
         self.network = Network([self.size, *student.sizes[1:]], student.activations, student.biases)
         readers = np.zeros((len(weights), self.size))
@@ -45,13 +48,28 @@ class Overlaps:
             self.network, self.units, Covariance.trusted(overlaps), FLOATS, sums.layout.digits
         )
 
-    def state(self, overlaps: Array, biases: Array, outgoing: Array) -> State:
-        """The integrals for this covariance of the sums, these biases (units, 0 or 1) and second layer."""
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+    @functools.cached_property
+    def _compiled(self) -> CompiledOnline | None:
+        """Any run repays compiling, so its digits do not depend on earlier calls."""
+        compiled = CompiledOnline(self._layout, 1.0)
+        return compiled if self.closed_form and self.varying.all() and compiled.ready(np.inf) else None
+
+    def state(self, overlaps: Array, theta: Array) -> State:
+        """The integrals for this covariance of the sums, at a θ of `network`."""
         layout = copy.copy(self._layout)
         layout.covariance, layout.spreads = Covariance.trusted(overlaps), layout.weights @ overlaps
-        return State(
-            layout, self.network.pack([np.hstack([biases, np.eye(self.students, self.size)]), outgoing]), 1
-        )
+        return State(layout, theta, 1)
+
+    def expectations(self, overlaps: Array, theta: Array, with_signals: bool) -> Array:
+        """In one vector: the gradient, the loss less the noise, and E[δ_i δ_k], which may be 0 unasked."""
+        if self._compiled:
+            return self._compiled.expectations(theta, overlaps, self.noise)
+        state = self.state(overlaps, theta)
+        signals = self.signal_products(state)[0] if with_signals else np.zeros(self.students**2)
+        return np.concatenate([state.gradient(), state.loss(), signals], axis=None)
 
     @functools.cached_property
     def closed_form(self) -> bool:
@@ -72,13 +90,18 @@ class Overlaps:
         error = gaussian.STANDARD_ERRORS * gaussian.standard_error(parts).max()
         return total, float(error / (np.abs(total).max() + np.finfo(float).tiny))
 
+    @functools.cached_property
+    def _bump(self) -> tuple[float, ...]:
+        """The weight, the gain and the shift of the student's erf."""
+        form = closed_form(self.network.activations[0])
+        assert form is not None
+        return tuple(map(float, form.terms[0]))
+
     def _conditional_products(self, state: State) -> Array:
         """E[(C_i·r)(C_k·r)] under the weight φ'_i φ'_k. The pairs (i, k) run along the last axis."""
-        layout, form = state.layout, closed_form(self.network.activations[0])
-        assert form is not None
-        _, gain, shift = map(float, form.terms[0])
-        every = np.vstack([state.weights, layout.weights]) @ state.spreads.T
-        means, (i, k) = state.pair.mean_b[0], np.triu_indices(self.students)
+        layout, (_, gain, shift) = state.layout, self._bump
+        every = np.concatenate([state.weights, layout.weights]) @ state.spreads.T
+        means, (i, k) = state.pair.mean_b[0], self.upper
         given = functools.partial(
             kernels.pair_conditional,
             every[i, i],

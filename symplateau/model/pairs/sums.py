@@ -11,7 +11,7 @@ from symplateau.model.backprop import Pass
 from symplateau.model.data import Data, GaussianData
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Loss
-from symplateau.model.pairs.compiled import CompiledPairs
+from symplateau.model.pairs.compiled import CompiledHessian, CompiledPairs
 from symplateau.model.pairs.forms import has_closed_form, kinks
 from symplateau.model.pairs.projection import projected_units
 from symplateau.model.pairs.state import Layout, State
@@ -25,6 +25,7 @@ from symplateau.validation import EPS, Array
 _FLOAT_DIGITS = 16
 _CHUNK_ELEMENTS = 2**19  # of the largest array in a batch of products
 _FIT_PROBES = 1_000
+_HESSIAN_PASSES, _PASS_ENTRIES = 4, 4_000  # in NumPy it costs 4 gradients, and one more for so many entries
 _PAIR_WORK = 200  # a pair's integrals take about as long as this many multiplications
 
 
@@ -88,6 +89,10 @@ class PairSums:
     def compiled(self) -> CompiledPairs:
         return CompiledPairs(self.layout, self.scale)
 
+    @functools.cached_property
+    def compiled_hessian(self) -> CompiledHessian:
+        return CompiledHessian(self.layout, self.scale)
+
     def state(self, theta: Array, order: int, entries: int = 0) -> State:
         return State(self.layout, theta, order, entries)
 
@@ -126,7 +131,9 @@ class PairSums:
         products = self._products(state, np.eye(self.network.size, dtype=state.products.dtype))
         return (products + products.T) / 2
 
-    def hessian(self, theta: Array) -> Array:
+    def hessian(self, theta: Array, ahead: float = 0) -> Array:
+        if self.compiled_hessian.ready(ahead, _HESSIAN_PASSES + self.network.size**2 // _PASS_ENTRIES):
+            return self.compiled_hessian(theta)
         return self._hessian(self.state(theta, 2))
 
     def multiplier(self, theta: Array, order: int, compiled: bool) -> Callable[[Array], Array]:
