@@ -50,7 +50,15 @@ class Newton:
                 agreement = -np.inf if trial is None else (point.loss - trial.loss) / expected
                 if not 0.75 < agreement < 1.25:  # perhaps only by rounding
                     agreement = view.gain(point, trial) / expected
-                is_full = values[0] > 0 and length < radius
+                is_full = values[0] > 0 and length < radius and agreement > 0.75
+                if trial is not None and agreement <= 0.75:
+                    # In a curved valley a straight step climbs the side. The same Hessian leads back
+                    # down, damped so as to go at most half as far.
+                    surprise = trial.gradient.dot(axes) - slopes - values * step
+                    back = surprise / (np.maximum(values, 0) + 2 * norm(surprise) / length)
+                    corrected = view.trial(theta - axes.dot(back))
+                    if (better := view.gain(point, corrected) / expected) > agreement:
+                        trial, agreement = corrected, better
                 if agreement > 0.75:
                     radius = max(radius, 2 * length)
                 elif not agreement >= 0.25:
