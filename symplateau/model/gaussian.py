@@ -24,6 +24,7 @@ REPLICATES = 16
 STANDARD_ERRORS = 4
 _FIRST_GRID = {1: Grid((12,), 9.0), 2: Grid((4, 4), 8.0), 3: Grid((1, 1, 1), 7.5)}
 _DEFAULT_SAMPLES, _DEFAULT_NUMBERS = 2**16, 2**23  # the latter is 64 MB
+_INSIDE = 1 - 1e-10  # a Sobol point can be 0, whose quantile is infinite
 _MAX_PRECISE_NODES = 10_000  # a few seconds in mpmath
 
 
@@ -56,8 +57,8 @@ class Gaussian:
     def moments(self, points: Array) -> Array:
         """Integrands like those of a loss and its derivatives, on which a rule is fitted and judged."""
         inputs, targets = self.samples(points)
-        growth = 1 + np.einsum("si,si->s", points, points)[:, None]
-        return np.hstack([targets, targets**2, targets * growth, np.abs(self.teacher.arguments(inputs)[1])])
+        rows, growth = np.ascontiguousarray(targets.T), 1 + np.einsum("si,si->s", points, points)
+        return np.vstack([rows, rows**2, rows * growth, np.abs(self.teacher.arguments(inputs)[1].T)]).T
 
     def features(self, points: Array) -> Array:
         return quadrature.bumps(self.teacher.arguments(self.inputs(points))[0])
@@ -74,7 +75,7 @@ class GridRule:
 
     def nodes(self) -> tuple[Array, Array]:
         points, weights = self.grid.nodes()
-        return points @ self.axes.T, weights
+        return (self.axes @ points.T).T, weights
 
     def rivals(self) -> Iterator["GridRule"]:
         """Rules that differ from this one by at least half its error."""
@@ -119,13 +120,14 @@ class SobolRule:
     seed: int
 
     def nodes(self) -> tuple[Array, None]:
+        from scipy.special import ndtri
         from scipy.stats import qmc
 
-        sequences = [
-            qmc.MultivariateNormalQMC(np.zeros(self.dimension), rng=rng).random(self.count)
-            for rng in np.random.default_rng(self.seed).spawn(REPLICATES)
-        ]
-        return np.concatenate(sequences), None
+        points = np.empty((REPLICATES, self.count, self.dimension))
+        for part, rng in zip(points, np.random.default_rng(self.seed).spawn(REPLICATES), strict=True):
+            uniform = qmc.Sobol(self.dimension, rng=rng).random(self.count)
+            ndtri(0.5 + _INSIDE * (uniform - 0.5), out=part)
+        return points.reshape(-1, self.dimension), None
 
 
 def sobol_rule(dimension: int, samples: int | None, seed: int) -> SobolRule:
@@ -160,7 +162,7 @@ def grid_rule(distribution: Gaussian, tolerance: float) -> GridRule:
     dimension = distribution.dimension
 
     def along(axes: Array, integrand: quadrature.Integrand) -> quadrature.Integrand:
-        return lambda points: integrand(points @ axes.T)
+        return lambda points: integrand((axes @ points.T).T)
 
     def fitted(axes: Array) -> GridRule:
         grid, error = quadrature.fit(along(axes, distribution.moments), _FIRST_GRID[dimension], tolerance)

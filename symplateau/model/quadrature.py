@@ -75,14 +75,18 @@ class Grid:
 
     def nodes(self) -> tuple[Array, Array]:
         """The points (S, n) and their weights."""
-        points, weights = np.zeros((1, 0)), np.ones(1)
+        columns, squares, weights = np.zeros((0, 1)), np.zeros(1), np.ones(1)
         for axis, level in enumerate(self.levels):
             # Each axis has its own shift, or a kink along a diagonal would keep its place among the nodes.
             line, line_weights = _line(level, self.radius, self.shift * _GOLDEN**axis % 1)
-            room = self.radius**2 - np.einsum("si,si->s", points, points)
-            old, new = np.nonzero(line**2 <= room[:, None])
-            points, weights = np.column_stack([points[old], line[new]]), weights[old] * line_weights[new]
-        return points, weights
+            inside = line**2 <= self.radius**2 - squares[:, None]
+            counts, new = np.count_nonzero(inside, axis=1), np.broadcast_to(line, inside.shape)[inside]
+            columns, weights = (
+                np.vstack([columns.repeat(counts, axis=1), new]),
+                np.outer(weights, line_weights)[inside],
+            )
+            squares = squares.repeat(counts) + new**2 if axis + 1 < len(self.levels) else squares
+        return columns.T, weights
 
     def precise_nodes(self, context: Any) -> tuple[Array, Array]:
         """The points as numbers of an mpmath context, and the volumes of their cells up to a factor."""
@@ -117,9 +121,8 @@ def bumps(arguments: Array) -> Array:
 
     A narrow peak of the formula can fall between all the nodes of a rule, but these tails cannot.
     """
-    return np.column_stack(
-        [np.ones(len(arguments)), 1 / (1 + (np.nan_to_num(arguments) / _FEATURE_WIDTH) ** 2)]
-    )
+    squares = np.fmax((arguments.T / _FEATURE_WIDTH) ** 2, 0)  # NaN counts as 0
+    return np.vstack([np.ones(len(arguments)), np.divide(1, 1 + squares, order="C")]).T
 
 
 def fit(integrand: Integrand, start: Grid, tolerance: float) -> tuple[Grid, float]:

@@ -20,6 +20,7 @@ from symplateau.validation import Array
 
 _MOST_TERMS = 4096  # 20 MB of Hermite functions; it is enough for tanh of a sum whose deviation is 3.5
 _MOST_PRECISE_TERMS = 1024  # a second or so in mpmath
+_RUN = 32  # it divides every number of terms
 _MOST_REACH = 36  # deviations; the density is still a float there
 
 
@@ -53,13 +54,25 @@ def hermite_table(
             return None
         terms = _rounded_up(terms + 1)
 
-    powers = np.empty((*pair.cross.shape, terms), pair.cross.dtype)
-    powers[..., 0], powers[..., 1:] = 1, (pair.cross / nonzero(size_a * size_b))[..., None]
-    if domain.dtype is float:  # end each series before its powers turn denormal, which is slow
-        powers[..., 1:][np.abs(powers[..., 1:2]) < 1e-100 ** (1 / np.arange(1, terms))] = 0
-    np.cumprod(powers, axis=-1, out=powers)
+    powers = _powers(pair.cross / nonzero(size_a * size_b), terms)
     by_second = functools.cache(lambda k: powers * right[k])
     return functools.cache(lambda j, k: (by_second(k) @ left[j][..., None])[..., 0]), error
+
+
+def _powers(values: Array, count: int) -> Array:
+    """values^n for n < count, along a new last axis. Two short runs of products give them all."""
+
+    def run(base: Array, length: int) -> Array:
+        powers = np.repeat(base[..., None], length, axis=-1)
+        powers[..., 0] = 1
+        np.cumprod(powers, axis=-1, out=powers)
+        if powers.dtype == float:  # end each series before its powers turn denormal, which is slow
+            powers[np.abs(powers) < 1e-75] = 0
+        return powers
+
+    low = run(values, _RUN)
+    high = run(low[..., -1] * values, count // _RUN)
+    return (high[..., None] * low[..., None, :]).reshape(*values.shape, count)
 
 
 @functools.lru_cache(maxsize=256)
@@ -83,14 +96,18 @@ def _coefficients(
     while True:
         nodes, roots, functions = _hermite_functions(terms, reach, domain)
         values = np.array(function.jet(means + sizes * nodes, order, domain)) * roots
-        squares = values.astype(float) ** 2
+        squares = np.asarray(values, float) ** 2
         totals = squares.sum(axis=-1) + np.finfo(float).tiny
         ends = float(((squares[..., 0] + squares[..., -1]) / totals).max())
         if not ends > 10.0 ** (-1.5 * digits) or reach >= _MOST_REACH:
             break
         reach += 4  # the activation grows fast
     if domain.dtype is float:
-        coefficients = (values.reshape(-1, len(nodes)) @ functions).reshape(*values.shape[:2], terms)
+        middle, coefficients = len(nodes) // 2, np.zeros((*values.shape[:2], terms))
+        right, left = values[..., middle:], values[..., middle::-1]
+        for parity, part in enumerate([right + left, right - left]):
+            used = part.any(axis=-1)  # without a bias, half of tanh's are 0
+            coefficients[used, parity::2] = part[used] @ functions[parity]
     else:
         mp: Any = domain.context  # type: ignore[attr-defined]
         whole = np.frompyfunc(lambda x: int(mp.ldexp(x, 2 * mp.prec)), 1, 1)(values)
@@ -109,7 +126,8 @@ def _coefficients(
 def _hermite_functions(terms: int, reach: int, domain: Domain) -> tuple[Array, Array, Any]:
     """The nodes, the roots of their weights, and He_n/√n! times those roots as (nodes, n).
 
-    In mpmath the last are whole numbers with 2 · prec binary places, which python-flint multiplies quickly.
+    In floats the last are split into even and odd n, each on the nodes from 0 on, which halves the work.
+    In mpmath they are whole numbers with 2 · prec binary places, which python-flint multiplies quickly.
     """
     step = math.pi / (math.sqrt(terms) + 2)  # He_n has frequencies up to √n
     nodes = domain.from_floats(np.arange(-math.ceil(reach / step), math.ceil(reach / step) + 1)) * step
@@ -119,7 +137,9 @@ def _hermite_functions(terms: int, reach: int, domain: Domain) -> tuple[Array, A
         rows = [0 * roots, roots]
         for n in range(terms - 1):
             rows.append((nodes * rows[-1] - math.sqrt(n) * rows[-2]) / math.sqrt(n + 1))
-        return nodes, roots, np.array(rows[1:]).T.copy()
+        half = np.array(rows[1:]).T[len(nodes) // 2 :]
+        half[0] /= 2  # both sides count the middle node
+        return nodes, roots, (half[:, ::2].copy(), half[:, 1::2].copy())
     from flint import fmpz_mat
 
     mp: Any = domain.context  # type: ignore[attr-defined]
