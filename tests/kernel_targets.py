@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from kernel_checks import definitions
 
-from symplateau.codegen.kernel import load, module_source
+from symplateau.codegen.kernel import backend_for, load, module_source
 from symplateau.codegen.targets.c import C
 from symplateau.codegen.tensors import Moment, rank
 
@@ -48,9 +48,10 @@ SIGN = re.compile(
 @functools.cache
 def source_of(names, target, inputs):
     """The top of the file, and the kernels."""
-    backend = C(inputs) if target == "c" else target
-    opening = module_source("", [], backend)
-    return opening, module_source("", [definitions()[name] for name in names], backend)[len(opening) :]
+    backend = C(inputs) if target == "c" else backend_for(target)
+    source = module_source("", [definitions()[name] for name in names], backend)
+    opening = backend.opening("") + "\n"
+    return opening, source[len(opening) :]
 
 
 class Printed:
@@ -73,8 +74,13 @@ class Printed:
             self.signs[:] = [1] * count
         else:
             self.module, self.signs = ModuleType("printed"), [1] * count
+            if not compiled:
+                opening, text = (
+                    opening.replace("@_inner", "@_compiled"),
+                    re.sub("@_compiled|@_inner", "", text),
+                )
             vars(self.module).update(vars(loaded(opening)), signs=self.signs)
-            exec(text if compiled else text.replace("@_compiled", ""), vars(self.module))
+            exec(text, vars(self.module))
 
     def _switch(self, match):
         if not match["sign"]:

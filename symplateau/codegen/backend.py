@@ -50,6 +50,7 @@ class Backend(CodePrinter):
     def __init__(self) -> None:
         super().__init__()
         self.ranks: Mapping[sp.Symbol, int] = {}
+        self.called: set[str] = set()  # so that the top of the file need define no more
 
     def prepare(self, expression: sp.Expr) -> sp.Expr:
         """The form to print. To print the stable functions whole, return the expression as it is."""
@@ -79,6 +80,7 @@ class Backend(CodePrinter):
         return expression if isinstance(expression, str) else self._print(expression)
 
     def call(self, function: str, *arguments: Any) -> str:
+        self.called.add(function)
         codes = [self.code(argument) for argument in arguments]
         return function.format(*codes) if "{" in function else f"{function}({', '.join(codes)})"
 

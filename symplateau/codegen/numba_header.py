@@ -18,7 +18,9 @@ import numpy as np
 from numba.extending import overload
 
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
-_compiled = numba.njit(nogil=True, **_OPTIONS)
+_compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+# Only compiled code calls these. Their wrappers for Python and C would take a third of the time to compile.
+_inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, no_rewrites=True, **_OPTIONS)
 _POINTS_PER_THREAD = 200_000  # fewer do not repay its start
 
 
@@ -102,20 +104,20 @@ _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that inte
 _LN2_HIGH, _LN2_LOW = {ln2}  # small multiples of the first are exact
 
 
-@_compiled
+@_inner
 def _where(condition, then, otherwise):
     return then if condition else otherwise
 
 
-@_compiled
+@_inner
 def _larger(x, y):
     return y if x < y else x
 
 
-@_compiled
+@_inner
 def _exponential(x):
     """p, f and g, where exp(x) = (1 + p) f g. Two powers of 2 reach the ends of the range of floats."""
-    x = _where(x > 710.0, 710.0, _larger(x, -746.0))
+    x = 710.0 if x > 710.0 else -746.0 if x < -746.0 else x
     shifted = x * {log2e} + (_ROUNDER + 2046)
     k = shifted - (_ROUNDER + 2046)
     r = x - k * _LN2_HIGH - k * _LN2_LOW
@@ -124,26 +126,26 @@ def _exponential(x):
     return r + r * r * ({expm1}), f, g
 
 
-@_compiled
+@_inner
 def _exp(x):
     p, f, g = _exponential(x)
     return (1.0 + p) * f * g
 
 
-@_compiled
+@_inner
 def _expm1(x):
     p, f, g = _exponential(x)
     return _where(x > 700.0, (1.0 + p) * f * g, p * (f * g) + (f * g - 1.0))
 
 
-@_compiled
+@_inner
 def _tanh(x):
     p, f, g = _exponential(-2.0 * abs(x))
     below_one = p * (f * g) + (f * g - 1.0)
     return math.copysign(below_one / (2.0 + below_one), x)
 
 
-@_compiled
+@_inner
 def _log(x):
     tiny = x < 2.0**-1022
     bits = np.float64(_where(tiny, x * 2.0**54, x)).view(np.int64)
@@ -156,13 +158,15 @@ def _log(x):
     return _where(x > 0.0, _where(x < math.inf, value, x), _where(x == 0.0, -math.inf, math.nan))
 
 
-@_compiled
+@_inner
 def _log1p(x):
     lost = (x - ((1.0 + x) - 1.0)) / (1.0 + x)
-    return _log(1.0 + x) + _where(abs(lost) < 1.0, lost, 0.0)
+    return _log(1.0 + x) + _where(abs(lost) < 1.0, lost, 0.0)'''
+
+_ERROR_FUNCTIONS = '''
 
 
-@_compiled
+@_inner
 def _erfc(x):
     """From exp(-x²), and a function that is smooth in r = (|x| - 4)/(|x| + 4)."""
     inverse = 1.0 / (abs(x) + 4.0)
@@ -171,7 +175,7 @@ def _erfc(x):
     return _where(x < 0.0, 2.0 - tail, tail)
 
 
-@_compiled
+@_inner
 def _erf(x):
     r = x * x
     return _where(r < 0.25, x * ({erf}), math.copysign(1.0 - _erfc(abs(x)), x))'''
@@ -184,8 +188,8 @@ def _horner(coefficients: Iterable[float]) -> str:
 
 
 @functools.cache
-def source() -> str:
-    """Each polynomial has the terms that bring it to rounding on its interval."""
+def erfc_polynomial() -> str:
+    """(x + 4) exp(x²) erfc(x) in r = (x - 4)/(x + 4), up to x = 28, where erfc is 0."""
     mp = mpmath.MPContext()
     mp.dps = 30
 
@@ -193,12 +197,19 @@ def source() -> str:
         x = 4 * (1 + r) / (1 - r)
         return (x + 4) * mp.exp(x * x) * mp.erfc(x)
 
+    return _horner(mp.chebyfit(scaled_erfc, [-1, 0.75], 22)[::-1])
+
+
+def source(with_erf: bool) -> str:
+    """Each polynomial has the terms that bring it to rounding on its interval."""
+    mp = mpmath.MPContext()
+    mp.dps = 30
     high = mp.fadd(mp.ln2, 0, prec=32)
-    return _DISPATCH + _ELEMENTARY.format(
+    text = _DISPATCH + _ELEMENTARY.format(
         ln2=f"{float(high)!r}, {float(mp.ln2 - high)!r}",
         log2e=repr(1 / math.log(2)),
         expm1=_horner(1 / math.factorial(k) for k in range(2, 14)),
         atanh=_horner(2 / k for k in range(3, 23, 2)),
-        erfc=_horner(mp.chebyfit(scaled_erfc, [-1, 0.75], 22)[::-1]),  # up to x = 28, where erfc is 0
-        erf=_horner(2 / mp.sqrt(mp.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(12)),
     )
+    erf = _horner(2 / mp.sqrt(mp.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(12))
+    return text + _ERROR_FUNCTIONS.format(erfc=erfc_polynomial(), erf=erf) if with_erf else text

@@ -93,8 +93,7 @@ class Erfc(Stable):
     """SymPy's own erfc turns erfc(-x) into 2 - erfc(x), which cancels. Printed as it stands."""
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
-        x = sp.Dummy()
-        return sp.erfc(x).diff(x).subs(x, self.args[0])
+        return sp.erfc(self.args[0], evaluate=False).fdiff()
 
     def textbook(self) -> sp.Expr:
         return 1 - sp.erf(self.args[0])

@@ -33,8 +33,8 @@ class _Part(sp.Function):
 
 
 @functools.lru_cache(maxsize=1024)
-def checked_derivative(expression: sp.Expr, x: sp.Symbol, order: int) -> sp.Expr:
-    """The derivative in x of that order, in a form for floats."""
+def checked_derivative(expression: sp.Expr, x: sp.Symbol, order: int, alone: bool = True) -> sp.Expr:
+    """The derivative in x of that order, in a form for floats. Unless `alone`, higher ones are to follow."""
     if not expression.has(x):
         return expression.diff(x, order)
     for inner in sp.ordered(e for e in inner_expressions(expression) if e.is_Add and e.has(x)):
@@ -43,13 +43,13 @@ def checked_derivative(expression: sp.Expr, x: sp.Symbol, order: int) -> sp.Expr
             offset = inner.xreplace({x: 0}) / slope
             shifted = expression.xreplace({x: x - offset})
             if shifted.free_symbols < expression.free_symbols:
-                return checked_derivative(shifted, x, order).xreplace({x: Held(x + offset)})
+                return checked_derivative(shifted, x, order, alone).xreplace({x: Held(x + offset)})
     if len(expression.free_symbols) > 1 and (whole := _as_part(expression, x)):
         (part,) = whole.atoms(_Part)
         if not (whole / part).has(x) and not part.args[2].diff(x).has(x):  # a function of β a, say
             return _filled_in(whole.diff(x, order))
 
-    all_probes, forms = _probes(expression, x, order | 3 if order else 0), {}
+    all_probes, forms = _probes(expression, x, 0 if alone and not order else order | 3), {}
     for form in _candidates(expression, x, order):
         forms[form] = np.concatenate([probes.errors(form, order) for probes in all_probes])
         if not (forms[form] > 1).any():

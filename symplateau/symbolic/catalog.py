@@ -128,7 +128,7 @@ def jet(expression: sp.Expr, variable: sp.Symbol, order: int, floats: bool = Tru
     if expression in (ACTIVATIONS | LOSSES).values():  # the tests compare these with mpmath
         return derivatives(expression, variable, order)
     if floats:
-        return [checked_derivative(expression, variable, k) for k in range(order + 1)]
+        return [checked_derivative(expression, variable, k, not order) for k in range(order + 1)]
     if order > 2:  # nested, the size doubles with each order
         return derivatives(expression, variable, order)
     # Multiplied out, 1 + (y - t)² no longer shows that it is positive, and its ball is wider.

@@ -2,12 +2,15 @@
 
 import functools
 import os
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import sympy as sp
+
 from symplateau import validation
+from symplateau.codegen.backend import ELEMENTARY, Backend
 from symplateau.codegen.kernel import Kernel, load, module_source
 from symplateau.codegen.targets.c import C
 from symplateau.errors import InputError, require
@@ -73,18 +76,34 @@ def generate_kernels(
     (phi, of_phi), (ell, of_ell) = catalog.read_activation(activation), catalog.read_loss(loss)
     catalog.require_smooth(phi, catalog.a)
     catalog.require_smooth(ell, catalog.y)
-    activation_kernel = functools.partial(catalog.activation_kernel, "activation", phi, constants=of_phi)
-    loss_kernel = functools.partial(catalog.loss_kernel, "loss", ell, constants=of_ell)
-    # Name a function that the target lacks before any time goes into checking derivatives.
-    plain = [activation_kernel(3, floats=False), loss_kernel(2, floats=False)]
-    module_source("", [replace(k, outputs=list(map(elementary, k.outputs))) for k in plain], backend)
-    kernels = [*map(activation_kernel, range(4)), *map(loss_kernel, range(3))]
+    _require_functions(backend, phi, catalog.a, 3)
+    _require_functions(backend, ell, catalog.y, 2)
+    makers = {
+        f"{name}_jet{order}" if order else name: functools.partial(
+            make, name, function, order, True, constants
+        )
+        for name, make, function, constants, highest in (
+            ("activation", catalog.activation_kernel, phi, of_phi, 3),
+            ("loss", catalog.loss_kernel, ell, of_ell, 2),
+        )
+        for order in range(highest + 1)
+    }
     if path is None and target != "c":
-        return _with_theory(load(module_source(MARK, kernels, target)), target)
-    source = module_source(MARK, [*kernels, *_theory()], backend)
+        return _on_demand(makers, target)
+    source = module_source(MARK, [*(make() for make in makers.values()), *_theory()], backend)
     if path is not None:
         write_whole(path, source)
     return source if target == "c" else load(source)
+
+
+def _require_functions(backend: str | Backend, expression: sp.Expr, x: sp.Symbol, order: int) -> None:
+    """Name a function that the target lacks, before any time goes into checking derivatives."""
+    common = (*ELEMENTARY, "erf", "erfc")  # every target has these, and their derivatives
+    rare = [f for f in elementary(expression).atoms(sp.Function) if type(f).__name__ not in common]
+    if outputs := [elementary(f.diff(x, k)) for f in sp.ordered(rare) for k in range(order + 1)]:
+        module_source(
+            "", [Kernel("f", "", list(sp.ordered({x, *expression.free_symbols})), outputs)], backend
+        )
 
 
 def _require_ours(path: Any) -> None:
@@ -106,13 +125,19 @@ def _theory_module(target: str) -> ModuleType:
     return load(module_source(MARK, _theory(), target))
 
 
-def _with_theory(module: ModuleType, target: str) -> ModuleType:
-    """Deriving the theory takes a second or two, so a module in memory does it on first use."""
+def _on_demand(makers: dict[str, Callable[[], Kernel]], target: str) -> ModuleType:
+    """A module in memory that derives, checks and prints each kernel when it is first used."""
 
     def find(name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(_theory_module(target), name)
+        source = load(module_source(MARK, [makers[name]()], target)) if name in makers else None
+        return vars(module).setdefault(name, getattr(source or _theory_module(target), name))
 
-    vars(module).update(__getattr__=find, __dir__=lambda: {*vars(module), *dir(_theory_module(target))})
+    # Numba's kernels share compiled helpers, and must be known to it before it compiles a call of them.
+    at_once = [make() for make in makers.values()] if target == "numba" else []
+    module = load(module_source(MARK, at_once, target))
+    vars(module).update(
+        __getattr__=find, __dir__=lambda: {*vars(module), *makers, *dir(_theory_module(target))}
+    )
     return module

@@ -1,10 +1,11 @@
 """Forms of a derivative that are equal in the reals, but not in floating point."""
 
+import functools
 import math
 
 import sympy as sp
 
-from symplateau.codegen.stable import Expm1, Log1p, stabilize
+from symplateau.codegen.stable import Expm1, Log1p, Stable, stabilize
 from symplateau.symbolic.smoothness import as_quotients
 
 _LARGEST_TO_FACTOR = 1500  # in a rough measure of the work; more takes seconds
@@ -13,18 +14,37 @@ _LARGEST_COEFFICIENT = 2**32  # a product of a few larger ones overflows in floa
 
 def derivatives(expression: sp.Expr, variable: sp.Symbol, order: int) -> list[sp.Expr]:
     """The expression and its derivatives up to `order`, all in stable form."""
-    jet = [slope := stabilize(expression)]
-    for _ in range(order):
-        # Multiplied out, like terms merge; nested, the size doubles with each order.
-        slope = sp.expand_mul(slope.diff(variable))
-        if slope.has(sp.exp):
-            # Merging exponentials keeps exp(a) exp(-exp(a)) from becoming inf times 0.
-            jet.append(_common_exponential(sp.powsimp(slope, combine="exp")))
-        elif slope.atoms(sp.Function):
-            jet.append(sp.factor_terms(slope))
-        else:
-            jet.append(slope := factored(slope))
-    return jet
+    return [_derivative(expression, variable, k)[0] for k in range(order + 1)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _derivative(expression: sp.Expr, variable: sp.Symbol, order: int) -> tuple[sp.Expr, sp.Expr]:
+    """A derivative in its form for computing, and in that from which the next is taken."""
+    if not order:
+        return (stabilize(expression),) * 2
+    # Multiplied out, like terms merge; nested, the size doubles with each order.
+    slope = sp.expand_mul(slope_of(_derivative(expression, variable, order - 1)[1], variable))
+    if slope.has(sp.exp):
+        # Merging exponentials keeps exp(a) exp(-exp(a)) from becoming inf times 0.
+        return _common_exponential(sp.powsimp(slope, combine="exp")), slope
+    return (sp.factor_terms(slope), slope) if slope.atoms(sp.Function) else (factored(slope),) * 2
+
+
+@functools.lru_cache(maxsize=4096)
+def slope_of(node: sp.Expr, x: sp.Symbol) -> sp.Expr:
+    """SymPy's `diff`, without its costly question at each node whether the result is zero."""
+    if not node.has(x):
+        return sp.S.Zero
+    if node.is_Add:
+        return sp.Add(*(slope_of(term, x) for term in node.args))
+    if node.is_Mul:
+        slopes = [(k, slope_of(factor, x)) for k, factor in enumerate(node.args) if factor.has(x)]
+        return sp.Add(*(sp.Mul(*node.args[:k], slope, *node.args[k + 1 :]) for k, slope in slopes))
+    if node.is_Pow and node.exp.is_Rational:
+        return node.base ** (node.exp - 1) * slope_of(node.base, x) * node.exp
+    if isinstance(node, Stable | sp.exp):
+        return node.fdiff() * slope_of(node.args[0], x)
+    return node.diff(x)
 
 
 def _common_exponential(total: sp.Expr) -> sp.Expr:

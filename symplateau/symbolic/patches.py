@@ -96,7 +96,7 @@ def _approximations(probes: Probes, order: int, failing: Array) -> Iterator[tupl
 
 def _taylor(probes: Probes, mark: Landmark, order: int) -> sp.Expr:
     """The Taylor polynomial of a derivative, nested."""
-    values = probes.derivatives(mark.center, order + _TERMS)[order:]
+    values = probes.derivatives([mark.center], order + _TERMS)[0, order:]
     terms = [value * mark.scale**k / math.factorial(k) for k, value in enumerate(values)]
     # A term that vanishes comes out as the next one times the step of the differences.
     kept = [

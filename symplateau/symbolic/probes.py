@@ -5,15 +5,15 @@ rewriting nor a rule of differentiation with the forms that it judges.
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mpmath
 import numpy as np
 import sympy as sp
 
+from symplateau.codegen.backend import Routine
 from symplateau.codegen.kernel import Kernel, compile_kernel
 from symplateau.codegen.targets.numpy import NumPy
 from symplateau.symbolic.smoothness import as_quotients
@@ -33,8 +33,17 @@ _FLOAT32_REACH = 1100  # past the probe at 1000
 _ROUNDINGS = 32  # allowed in the value; each derivative may have twice as many as the one before
 
 
-class _Float32(NumPy):
-    dtype, folds_constants = "np.float32", True
+class _Floats(NumPy):
+    """Computes in the type of its arguments, which are few."""
+
+    def convert(self, arguments: Sequence[sp.Symbol]) -> Iterator[str]:
+        return (f"{a} = np.asarray({a})" for a in arguments)
+
+    def shortcut(self, routine: Routine) -> Iterator[str]:
+        return iter(())
+
+    def spread(self, output: sp.Expr) -> str:
+        return f"{self.code(output)} + np.zeros(batch)"
 
 
 class Landmark(NamedTuple):
@@ -76,7 +85,7 @@ def _roots(polynomial: sp.Poly) -> list[Landmark]:
 
 def _sign_changes(expression: sp.Expr, x: sp.Symbol) -> list[Landmark]:
     """The zeros closest to the origin, by bisection."""
-    function, grid = _compiled(expression, (x,), NumPy), np.r_[-_DISTANCES[::-1], _DISTANCES]
+    function, grid = _compiled(expression, (x,)), np.r_[-_DISTANCES[::-1], _DISTANCES]
     with np.errstate(all="ignore"):
         signs = np.sign(function(grid))
         changes = np.flatnonzero(signs[:-1] * signs[1:] < 0)
@@ -111,50 +120,52 @@ class Probes:
         points = sorted({m.center + m.scale * offset for m, around in places for offset in around})
         # Inner arguments come first, so that each is known to be tractable before its function is called.
         for argument in sp.ordered(a for a in inner_expressions(expression) if not a.is_rational_function()):
-            size = self._in_mpmath(argument)
-            points = [p for p in points if not self._context.mag(size(p)) > _LARGEST_ARGUMENT_BITS]
+            sizes = map(self._context.mag, self._in_mpmath(argument)(points))
+            points = [p for p, size in zip(points, sizes, strict=True) if not size > _LARGEST_ARGUMENT_BITS]
         self.points = np.array(points)
-        self.exact = [self.derivatives(point, order + 1) for point in points]
+        self.exact = self.derivatives(points, order + 1)
         self.true = np.array(self.exact, float).T
         for index in np.flatnonzero(np.isin(points, [mark.center for mark in self.landmarks])):
             # At a true pole or branch point, the highest difference falls when the step grows.
-            coarse = self.derivatives(points[index], order + 1, stride=16)[-1]
+            coarse = self.derivatives([points[index]], order + 1, stride=16)[0, -1]
             if abs(self.exact[index][-1]) > 1 + 2 * abs(coarse):
                 self.true[:, index] = np.nan
 
-    def _in_mpmath(self, expression: sp.Expr) -> Callable[[Any], Any]:
+    def _in_mpmath(self, expression: sp.Expr) -> Callable[[Sequence[Any]], Array]:
         kernel = compile_kernel(Kernel("evaluate", "", self.symbols, expression), "mpmath")
         context = kernel.__globals__["mpmath"] = self._context
+        poles = (ArithmeticError, ValueError, TypeError, context.NoConvergence)  # or what is not real
 
-        def evaluate(point: Any) -> Any:
-            try:
-                with np.errstate(all="ignore"):
-                    value = context.convert(
-                        np.asarray(kernel(*map(context.mpf, (point, *self.others)))).item()
-                    )
-            except (ArithmeticError, ValueError, TypeError, context.NoConvergence):  # a pole, or not real
-                return context.nan
-            return value.real if value.imag == 0 else context.nan
+        def evaluate(points: Array) -> Array:
+            values = map(context.convert, kernel(points, *map(context.mpf, self.others)))
+            return np.array([value.real if value.imag == 0 else context.nan for value in values], object)
 
-        return evaluate
+        @np.errstate(all="ignore")
+        def at(points: Sequence[Any]) -> Array:
+            return _where_possible(
+                evaluate, np.array([*map(context.mpf, points)], object), poles, context.nan
+            )
 
-    def derivatives(self, point: float, order: int, stride: int = 1) -> list[Any]:
-        """Derivatives 0 to `order`, from values just beside the point, which may itself be 0/0."""
+        return at
+
+    def derivatives(self, points: Sequence[float], order: int, stride: int = 1) -> Array:
+        """Derivatives 0 to `order` in a row for each point, from values just beside it, as it may be 0/0."""
         context = self._context
         with context.workprec(400 + _STEP_BITS * order):
             step = context.ldexp(stride, -_STEP_BITS)
-            row, found = [self._function(point + (k + 0.5) * step) for k in range(order + 1)], []
-            while row:
-                found.append(row[0])
-                row = [(right - left) / step for left, right in itertools.pairwise(row)]
-        return found
+            offsets = [(k + 0.5) * step for k in range(order + 1)]
+            values = self._function([point + offset for point in points for offset in offsets])
+            table = values.reshape(len(points), order + 1)
+            for k in range(1, order + 1):
+                table[:, k:] = np.diff(table[:, k - 1 :]) * (1 / step)
+        return table
 
     def errors(self, form: sp.Expr, order: int) -> Array:
         """The error of a form at each point, where 1 is what rounding excuses.
 
         It is inf where the form overflows on its way, and NaN where the true value is no real float.
         """
-        values, (true, slope) = self._in_floats(form, NumPy), self.true[order : order + 2]
+        values, (true, slope) = self._in_floats(form, np.float64), self.true[order : order + 2]
         distances = [abs(self.points - m.center) + m.scale * 2.0**-40 for m in self.landmarks if m.is_exact]
         with np.errstate(all="ignore"):
             # Rounding the distance from a landmark moves the value too.
@@ -164,24 +175,29 @@ class Probes:
             errors = np.minimum(abs(values - true) / allowed, 1 / EPS)
         if not self.others:  # an overflow in float32 alone counts as a narrow failure
             in_range = (abs(self.points) < _FLOAT32_REACH) & (abs(true) < 1e30)
-            errors[in_range] += 2 * np.isnan(self._in_floats(form, _Float32, in_range))
+            errors[in_range] += 2 * np.isnan(self._in_floats(form, np.float32, in_range))
         return np.where(np.isfinite(allowed), np.where(np.isfinite(values), errors, np.inf), np.nan)
 
-    def _in_floats(self, form: sp.Expr, backend: Any, chosen: Any = ...) -> Array:
-        kernel = _compiled(form, self.symbols, backend)
+    def _in_floats(self, form: sp.Expr, dtype: Any, chosen: Any = ...) -> Array:
+        kernel = _compiled(form, self.symbols)
+        # A hidden overflow would spoil a gradient, and warn the user.
+        with np.errstate(all="raise", under="ignore"):
+            points = self.points[chosen].astype(dtype)
+            return _where_possible(lambda x: kernel(x, *self.others), points, FloatingPointError, np.nan)
 
-        def evaluate(points: Array) -> Array:
-            try:
-                with np.errstate(all="raise", under="ignore"):
-                    return kernel(points, *self.others)
-            except FloatingPointError:  # a hidden overflow would spoil a gradient, and warn the user
-                if len(points) <= 1:
-                    return np.full(len(points), np.nan)
-                return np.concatenate([evaluate(half) for half in np.array_split(points, 2)])
 
-        return evaluate(self.points[chosen])
+def _where_possible(function: Callable[[Array], Array], points: Array, failures: Any, nan: Any) -> Array:
+    """The function's values, and `nan` at the points where it raises one of the `failures`."""
+    try:
+        return function(points)
+    except failures:
+        if len(points) <= 1:
+            return np.full(len(points), nan)
+        return np.concatenate(
+            [_where_possible(function, x, failures, nan) for x in np.array_split(points, 2)]
+        )
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(form: sp.Expr, symbols: Sequence[sp.Symbol], backend: Any) -> Callable[..., Array]:
-    return compile_kernel(Kernel("evaluate", "", symbols, form), backend())
+def _compiled(form: sp.Expr, symbols: Sequence[sp.Symbol]) -> Callable[..., Array]:
+    return compile_kernel(Kernel("evaluate", "", symbols, form), _Floats())

@@ -3,6 +3,7 @@ import re
 import runpy
 import sys
 
+import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -238,3 +239,13 @@ def test_a_missing_framework_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
     with pytest.raises(spl.MissingExtraError, match="pip install jax"):
         spl.generate_kernels(target="jax")
+
+
+def test_the_erfc_of_jax_kernels_is_right_to_rounding_and_under_autodiff():
+    points = np.r_[np.random.default_rng(0).uniform(-6, 26, 300), 0, 1e-9, 1e200, -np.inf, np.inf, np.nan]
+    kernel = spl.generate_kernels(1 - sp.erf(a), target="jax").activation
+    values, slopes = map(np.asarray, in_float64("jax", gradients, ("jax", kernel, points)))
+    true = np.array([float(mpmath.erfc(x)) for x in points[:-4]])
+    assert (abs(values[:-4] / true - 1) <= np.finfo(float).eps * (4 + points[:-4] ** 2)).all()
+    np.testing.assert_array_equal(values[-4:], [0, 2, 0, np.nan])
+    assert_allclose(slopes[:-4], -2 * np.exp(-(points[:-4] ** 2)) / np.sqrt(np.pi), rtol=1e-13)

@@ -24,7 +24,7 @@ class Numba(LoopBackend):
     }
 
     def opening(self, doc: str) -> str:
-        return super().opening(doc) + numba_header.source()
+        return super().opening(doc) + numba_header.source(with_erf=bool(self.called & {"_erf", "_erfc"}))
 
     def define(self, name: sp.Symbol, code: str) -> str:
         return f"{name} = {code}"
@@ -82,7 +82,7 @@ class Numba(LoopBackend):
             f"return {', '.join(outs)}",
         ]
         return [
-            _define(f"_{name}", names, scalar),
+            _define(f"_{name}", names, scalar, "@_inner\n"),
             _define(f"_{name}_loop", ", ".join([names, *outs]), loop),
             _define(f"_{name}_arrays", names, arrays),
         ]

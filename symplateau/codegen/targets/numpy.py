@@ -53,18 +53,14 @@ class NumPy(NumPyArrays, SciPyPrinter):
     }
 
     def opening(self, doc: str) -> str:
-        others = sorted(set(self.module_imports) - {"numpy", "helpers"})
+        others = sorted(set(self.module_imports) - {"numpy"})
         imports = super().opening(doc) + "".join(f"\nimport {name}" for name in others)
-        used = sorted(self.module_imports.get("helpers", ()))
+        used = sorted(name for name in self.called if name.startswith("_"))
         return f"{imports}\n\n{self.helpers(used)}" if used else imports
 
     def helpers(self, names: Sequence[str]) -> str:
         """Source that defines these names of `numpy_header`."""
         return numpy_header.SOURCE
-
-    def _helper(self, name: str) -> str:
-        self.module_imports["helpers"].add(name)
-        return name
 
     def prepare(self, expression: sp.Expr) -> sp.Expr:
         def in_two_steps(form: sp.Expr) -> sp.Expr:  # so that uᵀHu shares the product Hu
@@ -77,18 +73,17 @@ class NumPy(NumPyArrays, SciPyPrinter):
     def convert(self, arguments: Sequence[sp.Symbol]) -> Iterator[str]:
         for a in arguments:
             is_vector = self.rank(a) == 1
-            yield from [f"{a} = {self._helper('_vectors')}({a})"] if is_vector else super().convert([a])
+            yield from [f"{a} = {self.call('_vectors', a)}"] if is_vector else super().convert([a])
 
     def shortcut(self, routine: Routine) -> Iterator[str]:
         values = [*dict(routine.steps).values(), *(getattr(o, "entries", o) for o in routine.outputs)]
         if routine.operations <= _FEW_OPERATIONS or any(value.has(Moment, Product) for value in values):
             return
-        many, ranks = self._helper("_MANY"), {a: self.rank(a) for a in routine.arguments}
-        tests = [f"{a}.size > {many}" + f"*{a}.shape[-1]" * r for a, r in ranks.items() if r < 2]
+        self.called.add("_MANY")
+        ranks = {a: self.rank(a) for a in routine.arguments}
+        tests = [f"{a}.size > _MANY" + f"*{a}.shape[-1]" * r for a, r in ranks.items() if r < 2]
         yield f"if {' or '.join(tests) or False}:"
-        yield "    return " + self.call(
-            self._helper("_in_blocks"), routine.name, str([*ranks.values()]), *ranks
-        )
+        yield "    return " + self.call("_in_blocks", routine.name, str([*ranks.values()]), *ranks)
 
     def batch(self, arrays: Sequence[sp.Symbol]) -> str:
         if not 1 < len(arrays) <= _MOST_TO_BROADCAST:
@@ -99,7 +94,7 @@ class NumPy(NumPyArrays, SciPyPrinter):
     def spread(self, output: sp.Expr) -> str:
         if output.is_number or (output.is_Symbol and output not in self.ranks):  # an argument is copied
             return super().spread(output)
-        return self.call(self._helper("_spread"), output, self.shape(*"p" * self.rank(output)))
+        return self.call("_spread", output, self.shape(*"p" * self.rank(output)))
 
     def power(self, base: sp.Expr, exponent: sp.Expr) -> str:
         """NumPy has a quick square, but takes any other power by the general function."""
@@ -112,7 +107,7 @@ class NumPy(NumPyArrays, SciPyPrinter):
 
     def _print_Contract(self, expression: sp.Expr) -> str:
         if len(expression.args) == 2 and self.rank(expression) == 1:
-            return self.call(self._helper("_times"), *expression.args)
+            return self.call("_times", *expression.args)
         return super()._print_Contract(expression)
 
     def _module_format(self, name: str, register: bool = True) -> str:
