@@ -77,7 +77,7 @@ class Printed:
             if not compiled:
                 opening, text = (
                     opening.replace("@_inner", "@_compiled"),
-                    re.sub("@_compiled|@_inner", "", text),
+                    re.sub("@_compiled|@_inlined", "", text),
                 )
             vars(self.module).update(vars(loaded(opening)), signs=self.signs)
             exec(text, vars(self.module))

@@ -21,6 +21,7 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": Tru
 _compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
 # Only compiled code calls these. Their wrappers for Python and C would take a third of the time to compile.
 _inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, no_rewrites=True, **_OPTIONS)
+_inlined = numba.njit(inline="always", **_OPTIONS)
 _POINTS_PER_THREAD = 200_000  # fewer do not repay its start
 
 
@@ -39,7 +40,7 @@ def _(x, i):
 
 def _flat(x, shape):
     """One value for each point, or a number that serves them all."""
-    return np.ravel(x if x.shape == shape else np.broadcast_to(x, shape)) if x.ndim else float(x)
+    return x.ravel() if x.shape == shape else np.broadcast_to(x, shape).ravel() if x.ndim else float(x)
 
 
 @overload(_flat)

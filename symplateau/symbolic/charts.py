@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symplateau.codegen.tensors import collect, linear_map, tensor
+from symplateau.codegen.kernel import Kernel
+from symplateau.codegen.tensors import Blocks, collect, linear_map, tensor
 
 w1, w2, w, u, w_star = (tensor(name, 1) for name in ("w1", "w2", "w", "u", "w_star"))
 v1, v2, v, z, v_star, lam = sp.symbols("v1 v2 v z v_star lam", real=True)
@@ -43,6 +44,23 @@ class Chart:
                 for row in self.forward
             ]
         )
+
+    def kernel(self, name: str) -> Kernel:
+        """The kernel "to_xi", "to_theta" or "jacobian"."""
+        base = [w_star, v_star] if sp.Tuple(*self.forward).has(w_star) else []
+        if name == "to_xi":
+            return Kernel(
+                f"{self.name}_{name}", f"{self.title}: (w, v, u, z).", [*THETA, *base], self.forward
+            )
+        if name == "jacobian":
+            doc = f"{self.title}: the matrix ∂(w, v, u, z)/∂(w1, w2, v1, v2)."
+            return Kernel(
+                f"{self.name}_{name}", doc, [*THETA, *base], Blocks(self.jacobian, (1, 0, 1, 0), (1, 1, 0, 0))
+            )
+        inverse, steps, a = list(self.inverse.values()), [], tensor("a", 1)
+        if base:  # w - w* is small, and is best formed first
+            inverse, steps = [collect(value.subs(w, w_star + a)) for value in inverse], [(a, w - w_star)]
+        return Kernel(f"{self.name}_{name}", f"{self.title}: (w1, w2, v1, v2).", [*XI, *base], inverse, steps)
 
     @functools.cached_property
     def line(self) -> tuple[sp.Expr, ...]:

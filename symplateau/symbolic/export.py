@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -125,7 +125,7 @@ def _theory_module(target: str) -> ModuleType:
     return load(module_source(MARK, _theory(), target))
 
 
-def _on_demand(makers: dict[str, Callable[[], Kernel]], target: str) -> ModuleType:
+def _on_demand(makers: Mapping[str, Callable[[], Kernel]], target: str) -> ModuleType:
     """A module in memory that derives, checks and prints each kernel when it is first used."""
 
     def find(name: str) -> Any:

@@ -69,7 +69,7 @@ class Numba(LoopBackend):
             *(self.define(symbol, self.code(value)) for symbol, value in routine.steps),
             f"return {', '.join(map(self.code, routine.outputs))}",
         ]
-        entries = ", ".join(f"_at({a}, i)" for a in arguments)
+        entries = ", ".join(f"_at({a}, i)" if len(arguments) > 1 else f"{a}[i]" for a in arguments)
         loop = [
             "for i in range(len(out0)):",
             f"    {', '.join(f'{o}[i]' for o in outs)} = _{name}({entries})",
@@ -82,7 +82,7 @@ class Numba(LoopBackend):
             f"return {', '.join(outs)}",
         ]
         return [
-            _define(f"_{name}", names, scalar, "@_inner\n"),
+            _define(f"_{name}", names, scalar, "@_inlined\n"),
             _define(f"_{name}_loop", ", ".join([names, *outs]), loop),
             _define(f"_{name}_arrays", names, arrays),
         ]

@@ -8,7 +8,7 @@ from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.page import Page, latex
 from symplateau.codegen.tensors import IDENTITY, Blocks, Outer, collect, rank, tensor
 from symplateau.symbolic import components
-from symplateau.symbolic.charts import CHARTS, THETA, XI, Chart, lam, u, v, v_star, w, w_star, z
+from symplateau.symbolic.charts import CHARTS, THETA, XI, Chart, lam, u, v_star, w, w_star
 from symplateau.symbolic.expectations import a
 from symplateau.symbolic.result import Named
 
@@ -28,7 +28,7 @@ def derive() -> Named:
 
 
 def kernels() -> list[Kernel]:
-    return [kernel for chart in CHARTS for kernel in _kernels(chart)]
+    return [chart.kernel(name) for chart in CHARTS for name in ("to_xi", "to_theta", "jacobian")]
 
 
 def page() -> Page:
@@ -87,26 +87,3 @@ def _metric(jacobian: sp.Matrix) -> sp.Matrix:
         plain, outer = product[i, j].as_independent(Outer, as_Add=True)
         product[i, j] = plain * IDENTITY + outer
     return product.applyfunc(collect)
-
-
-def _kernels(chart: Chart) -> list[Kernel]:
-    base = [w_star, v_star] if sp.Matrix(chart.forward).has(w_star) else []
-    inverse = list(chart.inverse.values())
-    if base:  # w - w* is small, and is best formed first
-        inverse = [collect(value.subs(w, w_star + a)) for value in inverse]
-    return [
-        Kernel(f"{chart.name}_to_xi", f"{chart.title}: (w, v, u, z).", [*THETA, *base], chart.forward),
-        Kernel(
-            f"{chart.name}_to_theta",
-            f"{chart.title}: (w1, w2, v1, v2).",
-            [w, v, u, z, *base],
-            inverse,
-            [(a, w - w_star)] if base else [],
-        ),
-        Kernel(
-            f"{chart.name}_jacobian",
-            f"{chart.title}: the matrix ∂(w, v, u, z)/∂(w1, w2, v1, v2).",
-            [*THETA, *base],
-            derive()[f"{chart.name} J"],
-        ),
-    ]
