@@ -10,6 +10,7 @@ import sympy as sp
 from symplateau.codegen.kernel import compile_expressions
 from symplateau.errors import AssumptionError, InputError
 from symplateau.manifold.numerics import Numerics
+from symplateau.manifold.projection import project
 from symplateau.validation import Array, integer, positive, vectors
 
 
@@ -45,14 +46,17 @@ class NumericalMethods:
     def _evaluate(self: Any, coordinates: Any, rates: bool) -> Array:
         points = vectors(coordinates, len(self._origins), "coordinates")
         rows = points.reshape(-1, points.shape[-1])
-        found = np.stack(self._kernel(*rows.T), axis=-1)
+        found = np.array(self._kernel(*rows.T)).T
         if self._follows_a_curve:
             values = found[:, len(self.at) :] if rates else found[:, : len(self.at)]
-        elif rates:
-            values = self._numerics.reduced_field(rows - found) + found * self.discrete
-            values = self._in_own_time(values, rows)
         else:
-            values = self._numerics.point + self._numerics.lift(rows - found)
+            numerics, offsets = self._numerics, rows - found if np.count_nonzero(found) else rows
+            if rates:
+                values = self._in_own_time(numerics.reduced_field(offsets) + found * self.discrete, rows)
+            else:
+                values = numerics.lift(offsets)
+                if np.count_nonzero(numerics.point):
+                    values += numerics.point
         return values.reshape(*points.shape[:-1], -1)
 
     def _in_own_time(self: Any, rates: Array, rows: Array) -> Array:
@@ -134,8 +138,6 @@ class NumericalMethods:
         array
             In the same shape.
         """
-        from symplateau.manifold.projection import project  # SciPy's integrators are slow to import
-
         self._require_a_point("A projection")
         reduction, points = self._reduction, vectors(states, len(self.at), "states")
         if not reduction.split.is_center:

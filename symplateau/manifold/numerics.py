@@ -13,16 +13,39 @@ from symplateau.manifold.solution import Reduction, Solution
 from symplateau.series.series import Series
 from symplateau.validation import EPS, Array
 
-BLOCK = 1 << 20  # values of monomials held at once
+BLOCK = 1 << 18  # values of monomials held at once, so that they stay in the cache
+FEW_ENTRIES = 3  # BLAS is quicker on so few rows one by one than on their matrix
 SAFETY = 2  # the error estimates are of leading order only
 
 
-def evaluate(series: Series, points: Array) -> Array:
-    rows = max(BLOCK // len(series.basis), 1)
-    if len(points) <= rows:
-        return series.basis.values(points).T @ series.coefficients
-    blocks = (series.basis.values(points[i : i + rows]) for i in range(0, len(points), rows))
-    return np.vstack([block.T @ series.coefficients for block in blocks])
+class OnPoints:
+    """A vector of series as a function on rows of points. An entry that is just a coordinate is copied."""
+
+    def __init__(self, series: Series) -> None:
+        self._basis, weights = series.basis, series.coefficients.T
+        linear = weights[:, self._basis.of_degree(1)]
+        copied = (np.count_nonzero(weights, axis=1) == 1) & (linear == 1).any(axis=1)
+        self._copies = [(i, 1 + linear[i].argmax()) for i in np.flatnonzero(copied)]
+        computed = np.flatnonzero(~copied)
+        self._computed = slice(computed[0], computed[-1] + 1) if len(computed) else slice(0)
+        self._size, self._weights = len(weights), np.ascontiguousarray(weights[self._computed])
+        if len(self._weights) <= FEW_ENTRIES:
+            self._weights = self._weights[:, None]
+
+    def __call__(self, points: Array) -> Array:
+        result, count = np.empty((self._size, len(points))), max(BLOCK // len(self._basis), 1)
+        table = np.empty((len(self._basis), min(count, len(points))))
+        for start in range(0, len(points), count):
+            block = result[:, start : start + count]
+            values = self._basis.values(points[start : start + count], table[:, : block.shape[1]])
+            np.matmul(
+                self._weights,
+                values,
+                out=block[self._computed].reshape(*self._weights.shape[:-1], block.shape[1]),
+            )
+            for entry, monomial in self._copies:
+                block[entry] = values[monomial]
+        return result.T
 
 
 def length(rows: Array) -> Array:
@@ -36,15 +59,11 @@ class Numerics:
         self.center, self.others = linear.center, linear.others
         arrays = reduction.engine.field.point, linear.slow, linear.fast, linear.coupling, linear.slope
         self.point, self.slow, self.fast, self.coupling, self.slope = map(self._floats, arrays)
+        self.jacobian = self._floats(linear.jacobian)
         self.embedding, self.reduced = (
             s.like(self._floats(s.coefficients)) for s in (solution.embedding, solution.reduced)
         )
-
-    def lift(self, x: Array) -> Array:
-        return evaluate(self.embedding, x)
-
-    def reduced_field(self, x: Array) -> Array:
-        return evaluate(self.reduced, x)
+        self.lift, self.reduced_field = OnPoints(self.embedding), OnPoints(self.reduced)
 
     def field(self, states: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -52,19 +71,19 @@ class Numerics:
         return image - self.point if self.discrete else image
 
     @functools.cached_property
-    def _omitted(self) -> list[Series]:
+    def _omitted(self) -> list[OnPoints]:
         """The first terms left out of W and R; none if past the limits."""
         try:
             longer = self._reduction.engine.expand(self._solution.order + SPARE_ORDERS, self._solution.style)
         except (LimitError, AssumptionError):  # the latter at a resonance
-            return [self.embedding * 0.0, self.reduced * 0.0]
+            return [OnPoints(self.embedding * 0.0), OnPoints(self.reduced * 0.0)]
         parts = [s.like(self._floats(s.coefficients).copy()) for s in (longer.embedding, longer.reduced)]
         for part in parts:
             part.coefficients[: len(self.embedding.basis)] = 0
-        return parts
+        return list(map(OnPoints, parts))
 
     @functools.cached_property
-    def _corrections(self) -> tuple[Array, Array, Array]:
+    def _corrections(self) -> tuple[OnPoints, Array, Array]:
         """The derivatives of W, and what turns a defect into errors: across the subspace, and of R."""
         modes, power = np.linalg.eigvals(self.slow), self._solution.order + 1
         rate = abs(modes).max() ** power if self.discrete else modes.real[abs(modes.real).argmin()] * power
@@ -73,7 +92,7 @@ class Numerics:
         )
         slopes = np.hstack([self.embedding.derivative(j).coefficients for j in range(len(self.center))])
         return (
-            slopes,
+            OnPoints(self.embedding.like(slopes)),
             np.linalg.pinv(pull, rcond=0),
             np.linalg.inv(self._floats(self._solution.style.tangent)),
         )
@@ -85,9 +104,7 @@ class Numerics:
         if self.discrete:
             carried = self.lift(rates)
         else:
-            carried = np.einsum(
-                "pji,pj->pi", evaluate(self.embedding.like(slopes), x).reshape(*x.shape, -1), rates
-            )
+            carried = np.einsum("pji,pj->pi", slopes(x).reshape(*x.shape, -1), rates)
         defect, miss = carried - self.field(states), np.zeros_like(states)
         miss[:, self.others] = (
             defect[:, self.others] - defect[:, self.center] @ self.slope.T
@@ -99,8 +116,7 @@ class Numerics:
             abs(slip @ to_coordinates.T) - rounding[:, self.center] @ abs(to_coordinates.T),
         )
         graph, reduced = (
-            np.maximum(error, abs(evaluate(terms, x)))
-            for error, terms in zip(seen, self._omitted, strict=True)
+            np.maximum(error, abs(terms(x))) for error, terms in zip(seen, self._omitted, strict=True)
         )
         return graph, reduced
 
@@ -112,7 +128,8 @@ class Numerics:
 
         def accurate(radius: float) -> bool:
             with np.errstate(all="ignore"):
-                return bool(SAFETY * np.max([*map(length, self.errors(radius * directions))]) <= tolerance)
+                errors = np.maximum(*map(length, self.errors(radius * directions)))
+            return bool(SAFETY * errors.max() <= tolerance)
 
         inside, outside = 0.0, tolerance / 1e6
         while accurate(outside):

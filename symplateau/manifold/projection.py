@@ -11,21 +11,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.integrate import BDF, DOP853
 from scipy.linalg import solve_sylvester
 from scipy.sparse import bsr_matrix
 
 from symplateau.errors import AssumptionError, ConvergenceError
+from symplateau.manifold.collocation import Collocation
 from symplateau.manifold.modes import offset
-from symplateau.manifold.numerics import Numerics, evaluate, length
+from symplateau.manifold.numerics import Numerics, length
 from symplateau.validation import EPS, Array
 
 ACCURACY = 1e-12
-STIFF = 50  # the ratio of rates past which an implicit method is faster
+STIFF = 50  # the ratio of rates past which Newton's method needs the Jacobian at the state itself
 STAGE = 2  # e-foldings of the distance from the manifold, between looks at it
 MAX_STAGES = 30
 PROBES = 10  # of the rounding in the field, which is often 0 by chance
-GROUP = 16_384  # numbers that are integrated as one system; with more, its stages leave the cache
+GROUP = 4_096  # numbers that are integrated as one system; with more, their nodes leave the cache
 MAX_EVALUATIONS = 300_000  # of the field, in one run
 
 Rates = Callable[[Array], Array]
@@ -59,6 +59,9 @@ class _Projector:
             raise ConvergenceError(
                 "The hyperbolic rates are too far apart to follow the flow in float64. Rescale the system."
             )
+        self.direction = np.random.default_rng(0).standard_normal(len(manifold.point))
+        jacobians = manifold.jacobian, -manifold.slow
+        self.forward, self.backward = (Collocation(matrix, self.stage, ACCURACY) for matrix in jacobians)
         # To first order, the fibre through (x, h(x) + d) has its base at x - fibre @ d.
         self.fibre = solve_sylvester(-manifold.slow, manifold.fast, manifold.coupling)
 
@@ -86,7 +89,7 @@ class _Projector:
             if done.all():
                 return self._run_back(arrivals)
             steps = np.sqrt(EPS) * (sizes + abs(manifold.point))[~done] if self.stiff else None
-            states = self._run(manifold.field, states[~done], floor[~done], steps)
+            states = self._run(manifold.field, self.forward, states[~done], floor[~done], steps)
             pending, reach = pending[~done], reach[~done]
         raise _too_far()
 
@@ -96,70 +99,81 @@ class _Projector:
         It can exceed a small variable itself.
         """
         # Over steps this short, a second difference holds nothing but rounding.
-        direction = np.random.default_rng(0).standard_normal(states.shape[1])
-        step = EPS ** (2 / 3) * abs(states + self.manifold.point) * direction
-        rates = [self.manifold.field(states + k * step) for k in range(PROBES)]
+        step = EPS ** (2 / 3) * abs(states + self.manifold.point) * self.direction
+        probes = states + np.arange(PROBES)[:, None, None] * step
+        rates = self.manifold.field(probes.reshape(-1, states.shape[1])).reshape(probes.shape)
         return 10 * self.stage * abs(np.diff(rates, 2, axis=0)).max(axis=0)
 
-    def _run(self, field: Rates, states: Array, floor: Array, steps: Array | None = None) -> Array:
-        """Follow a field for one stage. `steps` are for differences, if it is stiff.
+    def _run(
+        self, field: Rates, collocation: Collocation, states: Array, floor: Array, steps: Array | None = None
+    ) -> Array:
+        """Follow a field for one stage. `steps` are for differences, if it is stiff."""
+        calls = itertools.count()
 
-        The solver's own would drown in rounding, and would not know that the states are independent.
-        """
-        calls, size = itertools.count(), states.shape[1]
-
-        def checked(_: Any, state: Array) -> Array:
-            image = field(state.reshape(states.shape)).ravel()
-            if next(calls) > MAX_EVALUATIONS or not image @ image < 1e200:
+        def checked(rows: Array) -> Array:
+            image = field(rows)
+            if next(calls) > MAX_EVALUATIONS:
                 raise _too_far()
             return image
 
-        def jacobian(_: Any, state: Array, steps: Any = steps) -> Any:
-            rows = state.reshape(states.shape)
-            moved = field((rows[:, None] + steps[:, None] * np.eye(size)).reshape(-1, size)).reshape(
-                -1, size, size
-            )
-            blocks = (moved - field(rows)[:, None]).swapaxes(1, 2) / steps[:, None]
-            return (
-                blocks[0]
-                if len(rows) == 1
-                else bsr_matrix((blocks, range(len(rows)), range(len(rows) + 1))).tocsc()
-            )
-
-        state = states.ravel()
         if self.discrete:
             for _ in range(int(self.stage)):
-                state = checked(None, state)
-            return state.reshape(states.shape)
-        method = DOP853 if steps is None else functools.partial(BDF, jac=jacobian)
-        solver = method(checked, 0, state, self.stage, rtol=ACCURACY, atol=floor.ravel())
-        while solver.status == "running":
-            solver.step()
-        if solver.status == "failed":
-            raise _too_far()
-        return solver.y.reshape(states.shape)
+                states = _bounded(checked(states))
+            return states
+        if steps is None:
+            return _bounded(collocation(checked, states, floor))
+        return _bounded(_run_stiff(checked, states, self.stage, floor, steps))
 
     def _run_back(self, arrivals: list[tuple[Array, Array, Array]]) -> Array:
         """Go back stage by stage, all together. Each state joins at the stage at which it arrived."""
         indices, x, floor = arrivals.pop()
         while arrivals:
-            x = self._run(functools.partial(self._backward, floor), x, floor)
+            x = self._run(functools.partial(self._backward, floor), self.backward, x, floor)
             indices, x, floor = map(np.concatenate, zip((indices, x, floor), arrivals.pop(), strict=True))
         return x[np.argsort(indices)]
 
     def _backward(self, floor: Array, target: Array) -> Array:
         """The reduced flow's rate with time reversed, or the reduced map's preimage."""
-        reduced = self.manifold.reduced
+        reduced = self.manifold.reduced_field
         if not self.discrete:
-            return -evaluate(reduced, target)
+            return -reduced(target)
         inverse = np.linalg.inv(self.manifold.slow).T
         rows = target @ inverse
         for _ in range(200):
-            step = (target - evaluate(reduced, rows)) @ inverse
+            step = (target - reduced(rows)) @ inverse
             rows = rows + step
             if np.all(abs(step) <= floor + ACCURACY * abs(rows)):
                 return rows
         raise _too_far()
+
+
+def _run_stiff(field: Rates, states: Array, duration: float, floor: Array, steps: Array) -> Array | None:
+    """The solver's own differences would drown in rounding, and not know that the states are independent."""
+    from scipy.integrate import BDF  # which is slow to import
+
+    size = states.shape[1]
+
+    def rates(_: Any, state: Array) -> Array:
+        return _bounded(field(state.reshape(states.shape))).ravel()
+
+    def jacobian(_: Any, state: Array) -> Any:
+        rows = state.reshape(states.shape)
+        moved = field((rows[:, None] + steps[:, None] * np.eye(size)).reshape(-1, size))
+        blocks = (moved.reshape(-1, size, size) - field(rows)[:, None]).swapaxes(1, 2) / steps[:, None]
+        if len(rows) == 1:
+            return blocks[0]
+        return bsr_matrix((blocks, range(len(rows)), range(len(rows) + 1))).tocsc()
+
+    solver = BDF(rates, 0, states.ravel(), duration, rtol=ACCURACY, atol=floor.ravel(), jac=jacobian)
+    while solver.status == "running":
+        solver.step()
+    return None if solver.status == "failed" else solver.y.reshape(states.shape)
+
+
+def _bounded(values: Array | None) -> Array:
+    if values is None or not abs(values).max() < 1e100:
+        raise _too_far()
+    return values
 
 
 def _too_far() -> ConvergenceError:

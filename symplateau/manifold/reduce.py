@@ -264,6 +264,6 @@ def _true_field(system: System) -> Callable[[Array], Array]:
 
     def field(states: Array) -> Array:
         matrix, kernel = parts()
-        return states @ matrix + np.stack(kernel(*states.T), axis=-1)
+        return (matrix.T @ states.T + kernel(*states.T)).T
 
     return field

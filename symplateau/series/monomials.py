@@ -8,6 +8,8 @@ import numpy as np
 
 from symplateau.validation import Array
 
+FEW_VALUES = 1_000  # for each variable; so few cost less than the calls that would save their multiplications
+
 
 def count_monomials(variables: int, order: int) -> int:
     """How many monomials have total degree at most `order`."""
@@ -84,13 +86,29 @@ class Monomials:
         powers = self.exponents[:, 1:] @ (self.order + 1) ** np.arange(self.variables - 1)[::-1]
         return [powers[self.of_degree(degree)].tolist() for degree in range(self.order + 1)]
 
-    def values(self, points: Array) -> Array:
+    @functools.cached_property
+    def _runs(self) -> list[tuple[int, slice, slice]]:
+        """A variable, a run of monomials, and their products, which are a run too; lowest degrees first."""
+        runs = []
+        for degree, j in itertools.product(range(2, self.order + 1), range(self.variables)):
+            source = slice(self._index[(j,) * (degree - 1)], self.up_to(degree - 1))
+            first = self._index[(j,) * degree]
+            runs.append((j, source, slice(first, first + source.stop - source.start)))
+        return runs
+
+    @functools.cached_property
+    def _padded(self) -> Array:
+        """Column i holds the factors of monomial i as indices of monomials, filled up with the constant."""
+        return np.array([f + (-1,) * (self.order - len(f)) for f in self.factors], int).T + 1
+
+    def values(self, points: Array, out: Array | None = None) -> Array:
         """Every monomial at points of shape (count, variables), as (monomials, count)."""
-        values = np.ones((len(self), len(points)))
-        coordinates = np.ascontiguousarray(points.T)
-        for degree in range(1, self.order + 1):
-            part = self.of_degree(degree)
-            np.multiply(values[self.parents[part]], coordinates[self.last[part]], out=values[part])
+        values = np.empty((len(self), len(points))) if out is None else out
+        values[0], values[1 : 1 + self.variables] = 1, points.T if self.order else 0
+        if values.size < FEW_VALUES * self.variables:
+            return np.multiply.reduce(values.take(self._padded, axis=0))
+        for j, source, target in self._runs:
+            np.multiply(values[source], values[1 + j], out=values[target])
         return values
 
 
