@@ -12,11 +12,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.linalg
 
 from symplateau.errors import SymplateauError
 from symplateau.manifold.fields import TapeField
 from symplateau.manifold.float_spectrum import balance
+from symplateau.manifold.linear import schur
+from symplateau.manifold.program import Program
 from symplateau.manifold.reduce import ROUNDINGS
 from symplateau.manifold.system import System
 from symplateau.manifold.tape import Tape
@@ -100,7 +101,8 @@ class Equations:
     ) -> tuple[Array, Array, Array, tuple[Mode, ...]]:
         """The equations' values, errors and Jacobian, and the modes with their targets brought up to date."""
         n, field = self.size, replace(self.field, point=point)
-        drift, jacobian = (part[:n] for part in field.linearize())
+        program = field.program(2)
+        drift, jacobian = (part[:n] for part in field.linearize(program))
         if not np.isfinite(jacobian).all() or not np.isfinite(drift).all():
             raise OverflowError
         trials = [field.disturbed(seed)[1:] for seed in range(2)]
@@ -127,9 +129,9 @@ class Equations:
                 # The field's own equation along the mode has a double root. A spare unknown takes it up.
                 directions, spare = np.column_stack([directions, along]), right
             block, bounds = left @ jacobian @ directions, abs(left) @ errors @ abs(directions)
-            slopes = np.einsum("in,jun->iju", left, _second_derivatives(field, directions)[..., :n])
+            slopes = np.einsum("in,jun->iju", left, _second_derivatives(program, directions)[..., :n])
             for weights, value in self._conditions(mode, block):
-                rows.append((value, (abs(weights) * bounds).sum(), np.tensordot(weights, slopes)))
+                rows.append((value, (abs(weights) * bounds).sum(), np.einsum("ij,iju->u", weights, slopes)))
         residual, noise, matrix = map(np.array, zip(*rows, strict=True))
         spare = np.vstack([spare, np.zeros((len(rows) - n, spare.shape[1]))])
         return residual, noise, np.hstack([matrix, spare]), tuple(followed)
@@ -160,9 +162,7 @@ def _subspace(jacobian: Array, mode: Mode) -> tuple[Array, Array, Mode]:
     mode = replace(mode, start=None)  # a step of Newton's method takes it to the target
     bases = []
     for side in (matrix.T, matrix):
-        _, vectors, found = scipy.linalg.schur(
-            side, sort=lambda re, im: abs(eigenvalues - complex(re, im)).argmin() in chosen
-        )
+        _, vectors, found = schur(side, lambda re, im: abs(eigenvalues - complex(re, im)).argmin() in chosen)
         if found != count or (mode.kind == "pair" and not mode.target.imag):
             raise np.linalg.LinAlgError
         bases.append(vectors[:, :count])
@@ -170,9 +170,9 @@ def _subspace(jacobian: Array, mode: Mode) -> tuple[Array, Array, Mode]:
     return np.linalg.solve(left.T @ right, left.T) / units, right * units[:, None], mode
 
 
-def _second_derivatives(field: TapeField, directions: Array) -> Array:
+def _second_derivatives(program: Program, directions: Array) -> Array:
     """Entry (j, u, i) is the derivative of output i along column j of `directions` and along variable u."""
-    (size, count), program, parts = directions.shape, field.program(2), []
+    (size, count), parts = directions.shape, []
     for axes in np.array_split(np.eye(size), -(-size // BLOCK)):
         basis = monomials(count + len(axes), 2)
         state = np.zeros((len(basis), size))
@@ -186,8 +186,9 @@ def _inverse(matrix: Array, scale: Array) -> tuple[Array, Array]:
     """The inverse that gives the shortest step in units of `scale`, and the kernel, less spare unknowns."""
     size, scaled = len(scale), matrix * np.append(scale, np.ones(matrix.shape[1] - len(scale)))
     inverse, kernel = _pseudoinverse(scaled)
-    free = np.linalg.qr(kernel[:size])[0]
+    free = kernel[:size]
     if free.size:
+        free = np.linalg.qr(free)[0]
         across = np.pad(free.T, ((0, 0), (0, matrix.shape[1] - size)))
         inverse = _pseudoinverse(np.vstack([scaled, across]))[0][:, : len(matrix)]
     return inverse[:size] * scale[:, None], free * scale[:, None]
@@ -195,11 +196,12 @@ def _inverse(matrix: Array, scale: Array) -> tuple[Array, Array]:
 
 def _pseudoinverse(matrix: Array) -> tuple[Array, Array]:
     """And the kernel. Ruiz's equilibration comes first, so that the rank does not depend on the units."""
-    rows, columns = np.ones(len(matrix)), np.ones(matrix.shape[1])
+    factors = np.ones(sum(matrix.shape))
+    rows, columns = factors[: len(matrix)], factors[len(matrix) :]
     for _ in range(8):
         sizes = abs(matrix) * columns * rows[:, None]
-        for factors, largest in ((rows, sizes.max(axis=1)), (columns, sizes.max(axis=0))):
-            factors /= np.sqrt(np.where(largest > 0, largest, 1))
+        largest = np.concatenate([sizes.max(axis=1), sizes.max(axis=0)])
+        factors /= np.sqrt(largest + (largest == 0))
     left, values, right = np.linalg.svd(matrix * columns * rows[:, None])
     rank = int((values > 10 * EPS * values[0]).sum())
     inverse = (right[:rank].T / values[:rank]) @ left[:, :rank].T

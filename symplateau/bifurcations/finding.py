@@ -16,7 +16,32 @@ KINDS = (
 )
 DEGENERATE_CASES = {"fold": "cusp", "hopf": "bautin", "neimark-sacker": "bautin"}
 CRITICALITIES, UNDETERMINED = ("supercritical", "subcritical"), "undetermined"
-MU = sp.Dummy("μ")  # the displacement of the parameter, in `amplitude` and `frequency`
+MU = sp.Dummy("μ")  # the displacement of the parameter, in a `Cycle`
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """A cycle on which, to leading order, |s|² to this `power` is `ratio` μ. It is written out on demand."""
+
+    ratio: Measured
+    power: int
+    eigenvector: dict[sp.Expr, Measured]
+    # The frequency at the point, and its derivatives in μ and in |s|²; empty for a flip.
+    turning: tuple[Measured, ...]
+
+    def amplitude(self, variable: sp.Expr) -> sp.Expr:
+        entry, scaled = self.eigenvector[variable], self.ratio
+        for _ in range(self.power):
+            scaled *= (entry * entry.conjugate()).re * (4 if self.turning else 1)
+        return sp.root(scaled.expression() * MU, 2 * self.power)
+
+    def frequency(self) -> sp.Expr | None:
+        if not self.turning:
+            return None
+        omega, drift, shift = self.turning
+        if self.power == 1:
+            return omega.expression() + (drift + shift * self.ratio).expression() * MU
+        return omega.expression() + shift.expression() * sp.root(self.ratio.expression() * MU, self.power)
 
 
 @dataclass
@@ -36,8 +61,7 @@ class Finding:
     side: str | None = None
     stability: Stability | None = None
     direction: str | None = None
-    amplitude: dict[sp.Expr, sp.Expr] | None = None
-    frequency: sp.Expr | None = None
+    cycle: Cycle | None = None
     is_center: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -47,7 +71,7 @@ class Finding:
         self.criticality = CRITICALITIES[sign > 0] if sign else UNDETERMINED
         if names != CRITICALITIES:
             self.direction = names[sign > 0] if sign else UNDETERMINED
-        if sign or not leading.real.is_number:
+        if sign or not leading.is_number:
             self.supercritical_if = sp.S(sign < 0) if sign else local.tests.where(leading, NEGATIVE)
         if not sign and self.supercritical_if is not None:
             self.notes.append(f"It is {names[0]} if {in_words(self.supercritical_if)}, and else {names[1]}.")

@@ -8,12 +8,13 @@ import functools
 import itertools
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from symplateau.bifurcations.measured import Measured, SignTests
-from symplateau.manifold.normal_form import NormalForm
+from symplateau.manifold.normal_form import NormalForm, float_coefficients
 from symplateau.manifold.polar import parts
 from symplateau.manifold.reader import Reader
 from symplateau.manifold.reduce import reduction_of
@@ -40,7 +41,8 @@ class Local:
         reduction = build()
         self.manifold, self.split = CenterManifold(reduction, build), reduction.split
         self.tests = SignTests(getattr(self.split, "conditions", system.conditions))
-        self.order, self._is_exact = 0, reduction.engine.linear.domain.exact
+        domain = reduction.engine.linear.domain
+        self.order, self._is_exact, self._in_floats = 0, domain.exact, domain.dtype is float
         self.extend(LOWEST_ORDER)
 
     def extend(self, order: int) -> None:
@@ -69,7 +71,7 @@ class Local:
         """The point's uncertainty in the coordinates and the parameters."""
         assert self.uncertainty is not None
         count, n = len(self.form.coordinates), self.system.size
-        columns = [self.form.coefficients(x) for x in self.form.variables]
+        columns = map(self._coefficients, self.form.variables)
         tangent = np.array([[complex(c.get(self.unit(j), 0)) for j in range(count)] for c in columns])
         return np.append(abs(np.linalg.pinv(tangent)) @ self.uncertainty[:n], self.uncertainty[n:])
 
@@ -77,20 +79,26 @@ class Local:
         """The powers of the product of these coordinates. The parameters are numbered after them."""
         return tuple(map(indices.count, range(len(self.form.coordinates) + len(self.form.parameters))))
 
+    def _coefficients(self, name: sp.Expr) -> dict[Powers, Any]:
+        """In float64 they stay out of SymPy, whose arithmetic would take longer than finding them did."""
+        return float_coefficients(self.form, name) if self._in_floats else self.form.coefficients(name)
+
     def table(self, name: sp.Expr) -> Table:
-        """The terms of a coordinate's equation, or of a variable, with all their errors."""
+        """The terms of a coordinate's equation, or the linear ones of a variable, with all their errors."""
         if name not in self._tables:
-            values, errors = self.form.coefficients(name), defaultdict(float, self.form.errors(name))
+            order = self.order if name in self.form.coordinates else 1
+            values, errors = self._coefficients(name), defaultdict(float, self.form.errors(name))
             for powers, value in values.items() if self.uncertainty is not None else ():
-                for j in np.flatnonzero(powers):
-                    lower = tuple(k - int(i == j) for i, k in enumerate(powers))
-                    errors[lower] += powers[j] * abs(complex(value)) * float(self._offsets[j])
+                for j, k in enumerate(powers) if sum(powers) <= order + 1 else ():
+                    if k:
+                        lower = (*powers[:j], k - 1, *powers[j + 1 :])
+                        errors[lower] += k * abs(complex(value)) * float(self._offsets[j])
             self._tables[name] = defaultdict(Measured)
             for powers in {**values, **errors}:
-                if 0 < sum(powers) <= self.order:
-                    self._tables[name][powers] = Measured(
-                        *parts(values.get(powers, sp.S.Zero)), errors[powers]
-                    )
+                if 0 < sum(powers) <= order:
+                    value = values.get(powers, 0)
+                    pair = parts(value) if isinstance(value, sp.Expr) else (value.real or 0, value.imag or 0)
+                    self._tables[name][powers] = Measured(*pair, errors[powers])
         return self._tables[name]
 
     def term(self, equation: int, *factors: int) -> Measured:
@@ -165,7 +173,7 @@ class Local:
             alone = order in counts and (order < 3 or not self.discrete)  # a pair is never real
             if order > highest or counts <= (0,) * len(counts) or alone:
                 continue
-            total = Measured(sp.S(int(self.discrete)))
+            total = Measured(int(self.discrete))
             for eigenvalue, k in zip(eigenvalues, counts, strict=True):
                 for factor in [eigenvalue if k > 0 else eigenvalue.conjugate()] * abs(k):
                     total = total * factor if self.discrete else total + factor

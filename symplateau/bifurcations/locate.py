@@ -39,12 +39,14 @@ def locate(system: System, kind: str | None) -> Local:
     equations = Equations(system)
     found: list[Candidate] = []
     start = equations.guess
-    if len(set(_eigenvalues(equations, start))) < system.size:
+    eigenvalues = _eigenvalues(equations, start)
+    if len(set(eigenvalues)) < system.size:
         # Newton's method does not apply to a repeated eigenvalue, which may be due to a round number.
         with contextlib.suppress(AssumptionError):
             return Local(system)
         start = start * (1 + NUDGE * (np.arange(len(start)) == system.size))
-    for kinds, conditions, modes in _searches(equations, start):
+        eigenvalues = _eigenvalues(equations, start)
+    for kinds, conditions, modes in _searches(equations, eigenvalues):
         if kind is None or kind in kinds or kind == DEGENERATE_CASES.get(kinds[0]):
             solution = equations.solve(modes, start, [c.solution.point for c in found])
             if solution and not any(_same(equations, solution, c.solution) for c in found):
@@ -69,10 +71,10 @@ def locate(system: System, kind: str | None) -> Local:
         raise _none_near(system, equations, wanted, kind) from None
 
 
-def _searches(equations: Equations, start: Array) -> Iterator[tuple[tuple[str, ...], int, list[Mode]]]:
+def _searches(equations: Equations, spectrum: Array) -> Iterator[tuple[tuple[str, ...], int, list[Mode]]]:
     """The kinds to look for, the most special first, since the others' equations are singular there."""
     n, discrete = equations.size, equations.discrete
-    eigenvalues = sorted(_eigenvalues(equations, start), key=lambda x: abs(offset(x, discrete)))
+    eigenvalues = sorted(spectrum, key=lambda x: abs(offset(x, discrete)))
     pairs, rest = [Mode("pair", x) for x in eigenvalues if x.imag > 0][:TRIED], Mode("real", int(discrete))
 
     def real(kind: str, target: int) -> list[Mode]:
@@ -87,7 +89,7 @@ def _searches(equations: Equations, start: Array) -> Iterator[tuple[tuple[str, .
         yield ("double-hopf",), 2, pairs[:2]
     for mode in real("crossing", int(discrete)):
         yield ("transcritical", "pitchfork"), 1, [mode]
-    single = len(start) == n + 1  # with one parameter, a special point can only be come upon
+    single = len(equations.guess) == n + 1  # with one parameter, a special point can only be come upon
     for mode in real("real", int(discrete)) or [rest]:
         yield ("fold", *["cusp"] * single), 1, [mode]
     for pair in pairs:

@@ -13,15 +13,22 @@ from symplateau.series.signs import NEGATIVE, POSITIVE, UNKNOWN, ZERO, Signs, gu
 
 # The share of an error bar that rounding alone can fill. A larger number may be real, so it is never 0.
 ROUNDING = 1 / 20
+# Operations. On a longer product of polynomials and roots, `simplify` takes seconds and gains little.
+MAX_REWRITTEN = 30
 
 
 @dataclass(frozen=True)
 class Measured:
-    """A complex number whose parts are SymPy expressions. The error of an exact one is 0."""
+    """A complex number whose parts are floats or SymPy expressions. The error of an exact one is 0."""
 
-    real: sp.Expr = sp.S.Zero
-    imag: sp.Expr = sp.S.Zero
+    real: Any = 0
+    imag: Any = 0
     error: float = 0.0
+
+    @property
+    def is_number(self) -> bool:
+        """Whether the real part is free of symbols."""
+        return bool(getattr(self.real, "is_number", True))
 
     def __complex__(self) -> complex:
         return complex(float(self.real), float(self.imag))
@@ -34,16 +41,16 @@ class Measured:
 
     def __mul__(self, other: Any) -> Measured:
         if not isinstance(other, Measured):
-            other = Measured(sp.sympify(other, strict=True))
+            other = Measured(other)
         error = self.error * other.error
         error += sum(a.error * abs(complex(b)) for a, b in ((self, other), (other, self)) if a.error)
         real = self.real * other.real - self.imag * other.imag
         return Measured(real, self.real * other.imag + self.imag * other.real, error)
 
     def __truediv__(self, other: Measured) -> Measured:
-        square = other.real**2 + other.imag**2 if other.imag != 0 else None
-        parts = (1 / other.real, sp.S.Zero) if square is None else (other.real / square, -other.imag / square)
-        return self * Measured(*parts, other.error and other.error / abs(complex(other)) ** 2)
+        square = other.real * other.real + other.imag * other.imag if other.imag != 0 else None
+        real, imag = (1 / other.real, 0) if square is None else (other.real / square, -other.imag / square)
+        return self * Measured(real, imag, other.error and other.error / abs(complex(other)) ** 2)
 
     @property
     def re(self) -> Measured:
@@ -67,15 +74,19 @@ class Measured:
             sp.S.Zero if self.error and abs(part) <= ROUNDING * self.error else _shortened(part)
             for part in (self.real, self.imag)
         )
-        return real + sp.I * imag
+        return real + sp.I * imag if imag is not sp.S.Zero else real
 
 
-def _shortened(value: sp.Expr) -> sp.Expr:
+def _shortened(value: Any) -> sp.Expr:
+    value = sp.sympify(value or 0, strict=True) if isinstance(value, int | float) else value
     if value.is_Number or is_long(value):
         return value
     if value.has(sp.Float):
         return value.evalf()
-    return min(guarded(sp.factor, value), guarded(sp.simplify, value), key=sp.count_ops)
+    factored = guarded(sp.factor, value)
+    if factored.free_symbols and not factored.has(sp.Function) and sp.count_ops(factored) > MAX_REWRITTEN:
+        return factored
+    return min(factored, guarded(sp.simplify, value), key=sp.count_ops)
 
 
 class SignTests:
@@ -99,14 +110,14 @@ class SignTests:
         signs = self.possible(number)
         if signs == ZERO or 0 not in signs:
             return signs != ZERO
-        if number.real.is_number:
+        if number.is_number:
             return None
         self.assumed += sp.And.make_args(self.where(number, POSITIVE | NEGATIVE))
         return True
 
     def sign(self, *factors: Measured) -> int:
         """Of a product of numbers that were found `nonzero`; 0 if it is unknown."""
-        product = Measured(sp.S.One)
+        product = Measured(1)
         for factor in factors:
             product *= factor
         signs = self.possible(product) - ZERO

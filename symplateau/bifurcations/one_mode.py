@@ -10,7 +10,7 @@ import itertools
 
 import sympy as sp
 
-from symplateau.bifurcations.finding import MU, Finding
+from symplateau.bifurcations.finding import Cycle, Finding
 from symplateau.bifurcations.local import FLIP, LOWEST_ORDER, PAIR, REST, Local
 from symplateau.bifurcations.measured import Measured, all_of
 from symplateau.series.signs import POSITIVE, ZERO
@@ -72,7 +72,7 @@ def _branch_point(
     if slope is not None:
         b = b + a * slope * 2
     elif degree == 2 and tests.possible(pure) != ZERO:  # the old branch is the one that moves less
-        if not squares[i].real.is_number:
+        if not squares[i].is_number:
             tests.assumed.append(tests.where(squares[i], POSITIVE))
         b = squares[i].sqrt() * (tests.sign(b) or 1)
     orientation = tests.sign(entry) or sp.sign(entry.expression())
@@ -140,31 +140,11 @@ def turning(local: Local) -> Finding:
         subject = "An orbit of period 2" if not is_pair else "An invariant circle" if discrete else "A cycle"
         found.place(local, f"{subject} exists", drives[i], leading)
         if tests.nonzero(leading):
-            _describe_cycle(local, found, i, drives[i] / leading * -1, degree // 2)
+            rate, eigenvector = local.rates[0], {x: local.slope(x, 0) for x in local.form.variables}
+            changes = (rate[local.key(j)].im for j in (1 + i, 0))
+            turns = (coefficients["omega"], *changes) if is_pair else ()
+            found.cycle = Cycle(drives[i] / leading * -1, degree // 2, eigenvector, turns)
     return found
-
-
-def _describe_cycle(local: Local, found: Finding, i: int, ratio: Measured, power: int) -> None:
-    """To leading order |s|² to this `power` is `ratio` μ."""
-    is_pair, found.amplitude = local.roles == (PAIR,), {}
-
-    def root(number: Measured, index: int) -> sp.Expr:
-        return sp.root(number.expression() * MU, index)
-
-    for x in local.form.variables:
-        entry = local.slope(x, 0)
-        scaled, square = ratio, (entry * entry.conjugate()).re * (4 if is_pair else 1)
-        for _ in range(power):
-            scaled *= square
-        found.amplitude[x] = root(scaled, 2 * power)
-    if is_pair:
-        rate = local.rates[0]
-        shift = rate[local.key(0)].im
-        if power == 1:
-            change = (rate[local.key(1 + i)].im + shift * ratio).expression() * MU
-        else:
-            change = shift.expression() * root(ratio, power)
-        found.frequency = found.coefficients["omega"].expression() + change
 
 
 def _leading(local: Local) -> tuple[int, Measured, str | None]:

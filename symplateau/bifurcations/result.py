@@ -69,9 +69,7 @@ class Bifurcation:
     """
 
     def __init__(self, local: Local, found: Finding, as_floats: bool) -> None:
-        def shown(value: Any) -> Any:
-            return sp.nfloat(value) if as_floats and value is not None else value
-
+        self._as_floats, shown = as_floats, self._shown
         form, attracts = local.form, local.split.attracts
         self.variables, self.parameters, self.discrete = form.variables, form.parameters, form.discrete
         self.kind, self.normalization, self.normal_form = found.kind, found.normalization, form
@@ -84,35 +82,55 @@ class Bifurcation:
         self.criticality, self.supercritical_if = found.criticality, found.supercritical_if
         self.parameter, self.side, self.direction = found.parameter, found.side, found.direction
         self.stability, self.is_center = found.stability, found.is_center
-        self.amplitude: dict[sp.Expr, sp.Expr] | None = None
-        self.frequency: sp.Expr | None = None
-        if found.amplitude:
-            mu = {MU: self.parameter - self.at[self.parameter]}
-            self.amplitude = {x: shown(size).xreplace(mu) for x, size in found.amplitude.items()}
-            name, size = next((x, shown(size)) for x, size in found.amplitude.items() if size != 0)
-            note = f"Its amplitude in {name} is about {_text(size)}"
-            if found.frequency is not None:
-                self.frequency = shown(found.frequency).xreplace(mu)
-                note += f" and its frequency {_text(shown(found.frequency))}"
-            found.notes.append(note + ".")
         assumed = (*local.manifold.assumptions, *local.tests.assumed)
         self.assumptions = tuple(dict.fromkeys(condition for condition in assumed if condition != sp.true))
         self._notes, self._attracts, self._multiplicity = found.notes, attracts, found.multiplicity
-        self._roles = local.roles
-        self._equations = [
-            [
-                {powers: c.expression() if c.error else c.real + sp.I * c.imag for powers, c in t.items()}
-                for t in ts
-            ]
-            for ts in (local.rates, local.growth)
-        ]
+        self._roles, self._cycle, self._equations = local.roles, found.cycle, (local.rates, local.growth)
+
+    def _shown(self, value: sp.Expr) -> sp.Expr:
+        return sp.nfloat(value) if self._as_floats else value
+
+    def _in_the_parameter(self, value: sp.Expr) -> sp.Expr:
+        return self._shown(value).xreplace({MU: self.parameter - self.at[self.parameter]})
+
+    @functools.cached_property
+    @serialized
+    def amplitude(self) -> dict[sp.Expr, sp.Expr] | None:
+        """Half the range of each variable on the cycle, to leading order in `parameter`."""
+        cycle = self._cycle
+        return {x: self._in_the_parameter(cycle.amplitude(x)) for x in self.variables} if cycle else None
+
+    @functools.cached_property
+    @serialized
+    def frequency(self) -> sp.Expr | None:
+        """Of the cycle, in radians, with its first correction in `parameter`."""
+        value = self._cycle.frequency() if self._cycle else None
+        return None if value is None else self._in_the_parameter(value)
+
+    @functools.cached_property
+    @serialized
+    def _cycle_notes(self) -> list[str]:
+        if self._cycle is None:
+            return []
+        sizes = zip(self.variables, map(self._cycle.amplitude, self.variables), strict=True)
+        name, size = next((x, size) for x, size in sizes if size != 0)
+        note = f"Its amplitude in {name} is about {_text(self._shown(size))}"
+        if (frequency := self._cycle.frequency()) is not None:
+            note += f" and its frequency {_text(self._shown(frequency))}"
+        return [note + "."]
 
     @functools.cached_property
     @serialized
     def _predictor(self) -> Predictor:
         if self._attracts not in (sp.true, sp.false):
             raise InputError(f"A branch needs numbers, but its stability depends on {self._attracts}.")
-        rates, growth = self._equations
+        rates, growth = (
+            [
+                {powers: c.expression() if c.error else c.real + sp.I * c.imag for powers, c in t.items()}
+                for t in ts
+            ]
+            for ts in self._equations
+        )
         return Predictor(
             self.normal_form, self._roles, rates, growth, self._multiplicity, bool(self._attracts)
         )
@@ -160,7 +178,7 @@ class Bifurcation:
             f"{title[0].upper()}{title[1:]} at {_listed(listed, 8)}",
             f"  {self.normalization}" + f", with μ = {shift}" * bool(shift),
         ]
-        lines += [f"  {_listed(self.coefficients)}", *self._notes]
+        lines += [f"  {_listed(self.coefficients)}", *self._notes, *self._cycle_notes]
         if self.transversal is False:
             two = self.kind in ("cusp", "bautin", "bogdanov-takens", "fold-hopf", "double-hopf")
             lines.append(

@@ -45,9 +45,9 @@ class TapeField:
         )
         return sum(products) * count_monomials(2 * variables, order)
 
-    def linearize(self) -> tuple[Array, Array]:
-        """How far the point is from rest, and the Jacobian of all the outputs."""
-        program = self.program(1)
+    def linearize(self, program: Program | None = None) -> tuple[Array, Array]:
+        """How far the point is from rest, and the Jacobian of all the outputs. Any `program` serves."""
+        program = program or self.program(1)
         drift = program.value[: len(self.point)]
         return drift - self.point if self.discrete else drift, program.jacobian
 

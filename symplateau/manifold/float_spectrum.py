@@ -13,6 +13,7 @@ from typing import Any
 import flint
 import numpy as np
 import scipy.linalg
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from symplateau.errors import AssumptionError
@@ -45,8 +46,11 @@ class UncertainMatrix:
     def __init__(self, matrix: Array, errors: Array, domain: Any, tolerance: Any) -> None:
         self.matrix, self.errors, self.domain, self.tolerance = matrix, errors, domain, tolerance
         self.scale = float(np.linalg.norm(matrix.astype(float))) or 1.0
-        self.rough, left, right = scipy.linalg.eig(matrix.astype(float) / self.scale, left=True)
-        self.rough *= self.scale
+        if len(matrix) == 1:
+            self.rough, left, right = matrix[0].astype(complex), np.ones((1, 1)), np.ones((1, 1))
+        else:
+            self.rough, left, right = scipy.linalg.eig(matrix.astype(float) / self.scale, left=True)
+            self.rough *= self.scale
         self.conditions = 1 / np.maximum(abs((left.conj() * right).sum(axis=0)), EPS**2)
         self.error = (errors * errors).sum() ** 0.5
         self.eigenvalues = self.precise if isinstance(domain, Multiprecision) else list(self.rough)
@@ -159,10 +163,10 @@ def _margins(part: UncertainMatrix, discrete: bool, clear: Any) -> list[tuple[An
 def _stray(jacobian: Array, balanced: Array, blocks: list[list[int]], scale: float, tolerance: Any) -> Array:
     """Entries such as 1e-17 that close a nilpotent block. Balancing would take them for a matter of units."""
     stray = np.zeros(jacobian.shape, bool)
-    for block in blocks:
+    for block in (block for block in blocks if len(block) > 1):
         inner = np.ix_(block, block)
         sizes = abs(jacobian[inner])
-        if len(block) > 1 and abs(balanced[inner]).max() <= 1e-3 * min(scale, sizes.max()):
+        if abs(balanced[inner]).max() <= 1e-3 * min(scale, sizes.max()):
             stray[inner] = (sizes <= tolerance / 100 * sizes.max()) & (sizes > 0)
     return stray
 
@@ -178,15 +182,20 @@ def no_gap(eigenvalue: Any, discrete: bool) -> AssumptionError:
 def balance(jacobian: Array) -> tuple[Array, Array, list[list[int]], float]:
     """Units that balance each irreducible diagonal block and keep the couplings no larger than the blocks."""
     sizes = abs(jacobian).astype(float)
-    count, labels = connected_components(sizes > 0, connection="strong")
+    rows, columns = np.nonzero(sizes)  # SciPy's own conversion would take longer than all the rest
+    starts = np.searchsorted(rows, np.arange(len(sizes) + 1))
+    graph = csr_array((np.ones(len(rows)), columns.astype(np.int32), starts.astype(np.int32)), sizes.shape)
+    count, labels = connected_components(graph, connection="strong")
     blocks = [np.flatnonzero(labels == label).tolist() for label in range(count)]
-    units, scale = np.ones(len(sizes)), 0.0
-    for block in blocks:
-        inner = sizes[np.ix_(block, block)]
+    units, scale = np.ones(len(sizes)), float(sizes.diagonal().max())
+    for block in (block for block in blocks if len(block) > 1):
+        inner = sizes[block][:, block]
         units[block] = scipy.linalg.lapack.dgebal(inner - np.diag(np.diag(inner)), scale=1, permute=0)[3]
-        scale = max(scale, float(np.linalg.norm(inner * units[block] / units[block, None], 2)))
+        scale = max(
+            scale, float(np.linalg.svd(inner * units[block] / units[block, None], compute_uv=False)[0])
+        )
     couplings = np.where(labels[:, None] == labels, 0, sizes)
-    for _ in range(count if scale else 0):
+    for _ in range(count if scale and count > 1 else 0):
         excess = np.ones(count)
         np.maximum.at(excess, labels, (couplings * units).max(axis=1) / units / scale)
         if excess.max() <= 1:

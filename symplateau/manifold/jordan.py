@@ -106,7 +106,11 @@ class Eigenvalues:
         """The same eigenvalues, as a disturbed engine has them."""
         if engine is self.engine or self.errors is None:
             return self.found
-        values = UncertainMatrix(balanced(engine.linear), self.errors, self.domain, 0).eigenvalues
+        matrix = balanced(engine.linear)
+        if matrix.dtype == object:
+            values = UncertainMatrix(matrix, self.errors, self.domain, 0).eigenvalues
+        else:
+            values = list(np.linalg.eigvals(matrix).astype(complex))
         moved = []
         for x in self.found:
             mean = sum(sorted(values, key=lambda y: abs(y - x.element))[: x.multiplicity]) / x.multiplicity

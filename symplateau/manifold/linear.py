@@ -16,6 +16,7 @@ from symplateau.series.domains import Domain
 from symplateau.validation import Array
 
 GOOD_PIVOT = 0.05  # an earlier row is preferred while its pivot is this share of the best
+SCHUR_BLOCK = 70  # columns of workspace, which is what LAPACK asks for to work in blocks
 MIN_SPARSE = 100  # rows from which a sparse factorization is the faster
 
 
@@ -109,7 +110,7 @@ class LinearPart:
 
     @functools.cached_property
     def _schur(self) -> tuple[Array, Array]:
-        return scipy.linalg.schur(self._balanced.T, output="complex")
+        return schur(self._balanced.T.astype(complex))[:2]
 
     def _solve_balanced(self, operator: Array, right: Array) -> Array:
         if not operator.any():
@@ -122,11 +123,27 @@ class LinearPart:
                 operator - eigenvalue * identity,
             )
             if len(right) < MIN_SPARSE:
-                columns[:, j] = self.domain.solve(shifted, known)
+                *_, columns[:, j], singular = scipy.linalg.lapack.zgesv(shifted, known)
+                if singular:
+                    raise ZeroDivisionError("The matrix is singular.")
             else:
                 columns[:, j] = splu(scipy.sparse.csc_array(shifted)).solve(known)
         result = columns @ unitary.conj().T
         return result if np.iscomplexobj(right) else result.real
+
+
+def schur(matrix: Array, first: Callable[[float, float], Any] | None = None) -> tuple[Array, Array, int]:
+    """As `scipy.linalg.schur`, whose preparations outlast the work on a small matrix.
+
+    For a real matrix, `first` picks the leading eigenvalues by their two parts, and their count comes third.
+    """
+    gees = scipy.linalg.lapack.zgees if matrix.dtype == complex else scipy.linalg.lapack.dgees
+    triangle, count, *_, vectors, _, failed = gees(
+        first or (lambda *_: False), matrix, sort_t=first is not None, lwork=SCHUR_BLOCK * len(matrix)
+    )
+    if failed:
+        raise np.linalg.LinAlgError("No Schur form was found.")
+    return triangle, vectors, count
 
 
 def polynomial_at(coefficients: Array, matrix: Array, domain: Domain) -> Array:

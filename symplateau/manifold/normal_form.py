@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 
 from symplateau.errors import InputError
+from symplateau.manifold.display import to_latex
 from symplateau.manifold.jordan import Eigenvalues
 from symplateau.manifold.normal_style import NormalStyle
 from symplateau.manifold.polar import parts, polar_map
@@ -199,7 +200,7 @@ class NormalForm:
     def latex(self) -> str:
         """The equations as an `aligned` environment, lowest terms first."""
         left = r"{} &\mapsto" if self.discrete else r"\dot{{{}}} &="
-        rows = [f"{left.format(s)} {text} + O({self.order + 1})" for s, text in self._rows(sp.latex)]
+        rows = [f"{left.format(s)} {text} + O({self.order + 1})" for s, text in self._rows(to_latex)]
         return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
 
     def _is_short(self) -> bool:
@@ -215,6 +216,11 @@ class NormalForm:
         lines += [f"  {s}{arrow} {text}" for s, text in self._rows(str)]
         lines += [f"Resonance: {resonance}." for resonance in self.resonances]
         return "\n".join(lines + self._terms.warnings())
+
+
+def float_coefficients(form: NormalForm, name: sp.Expr) -> dict[Powers, complex]:
+    """`form.coefficients` as Python numbers, for a form that was computed in float64."""
+    return form._terms.elements(form._column(name))
 
 
 def _with_unit_vectors(solution: Any, reduction: Reduction) -> Callable[[Any, Powers, int], sp.Expr]:

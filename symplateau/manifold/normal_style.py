@@ -124,7 +124,9 @@ class NormalStyle(Graph):
         resonant, kept = self._resonant(exponents, divisors)
         inverses = np.zeros_like(divisors)
         needed = ~kept & (right.astype(bool) | bool(self.has_chains or len(self.slow) > n))
-        inverses[needed] = [domain.inverse(x) for x in divisors[needed]]
+        inverses[needed] = (
+            list(map(domain.inverse, divisors[needed])) if domain.exact else 1 / divisors[needed]
+        )
         operator, jordan = (matrix - np.diag(matrix.diagonal()) for matrix in (operator, jordan))
         terms = step = right * inverses
         rest = right

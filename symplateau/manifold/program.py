@@ -4,6 +4,7 @@ With constant terms taken out, the terms of degree k of a product need only lowe
 every product of the program is formed in one call for each degree, and no degree is computed twice.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from symplateau.manifold.smooth import not_smooth, taylor_coefficient
+from symplateau.manifold.smooth import GUARD_DIGITS, float_taylor, not_smooth, taylor_coefficient
 from symplateau.series.monomials import Monomials
 from symplateau.series.products import Products
 from symplateau.series.series import Series
 from symplateau.validation import Array
-
-GUARD_DIGITS = 40  # derivatives such as 1 - tanh² cancel
 
 Combination = dict[int, Any]  # a weight for each column: the variables, then the products
 Value = tuple[Any, Combination]  # a constant term, and the rest
@@ -29,6 +28,10 @@ NonlinearTerms = Callable[[Array, int], Array]
 class Sum:
     operands: tuple[int, ...]
     weights: tuple[sp.Expr, ...]
+
+    @functools.cached_property
+    def floats(self) -> Array:
+        return np.array([float(weight) for weight in self.weights])
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ Step = Sum | Product | Reciprocal | Call
 def make_noise(size: Any, seed: int) -> Noise:
     """A disturbance of this relative size, drawn anew for each column of each array."""
     generator = np.random.default_rng(seed)
-    return lambda terms: terms + terms * size * generator.standard_normal(terms.shape[1:])
+    return lambda terms: terms + terms * (generator.standard_normal(terms.shape[1:]) * size)
 
 
 class Program:
@@ -82,19 +85,20 @@ class Program:
         self._operands: list[Combination] = []
         self._places: dict[int, int] = {}  # of an operand, by its id
         self._products: dict[tuple[int, int], Combination] = {}
-        values: list[Value] = [*((x, {i: 1}) for i, x in enumerate(point)), (1, {})]
+        values: list[Value] = [*((x, {i: 1}) for i, x in enumerate(point.tolist())), (1, {})]
         with np.errstate(all="ignore"):
             for step in steps:
                 values.append(self._value(step, [values[i] for i in step.operands]))
         self._outputs = [values[i][1] for i in outputs]
         self.value = np.array([values[i][0] for i in outputs], domain.dtype)
 
-    @property
+    @functools.cached_property
     def jacobian(self) -> Array:
         matrix = np.zeros((len(self._outputs), self._size), self._domain.dtype)
-        for row, combination in zip(matrix, self._outputs, strict=True):
-            linear = [column for column in combination if column < self._size]
-            row[linear] = [combination[column] for column in linear]
+        for row, combination in enumerate(self._outputs):
+            for column, weight in combination.items():
+                if column < self._size:
+                    matrix[row, column] = weight
         return matrix
 
     @property
@@ -105,7 +109,7 @@ class Program:
     def _value(self, step: Step, operands: list[Value]) -> Value:
         domain = self._domain
         if isinstance(step, Sum):
-            weights = domain.array(step.weights)
+            weights = step.floats if domain.dtype is float else domain.array(step.weights)
             weights = (self._noise(weights[None])[0] if self._noise else weights).tolist()
             constants, parts = zip(*operands, strict=True)
             return sum(w * c for w, c in zip(weights, constants, strict=True) if c), _combine(weights, parts)
@@ -116,14 +120,17 @@ class Program:
         if isinstance(step, Reciprocal):
             inverse = domain.inverse(constant)
             taylor = np.cumprod(np.array([inverse] + [-inverse] * self._order, domain.dtype))
+        elif domain.dtype is float and (floats := float_taylor(step.function, constant, self._order)):
+            taylor = np.array(floats)
         else:
             point = step.point if domain.exact else sp.Float(constant, domain.working_digits + GUARD_DIGITS)
             taylor = domain.array(step.taylor(point, self._order))
         taylor = self._noise(taylor) if self._noise else taylor
         powers = [rest]
-        while taylor[len(powers) + 1 :].any():
+        value, *higher = taylor.tolist()
+        while any(higher[len(powers) :]):
             powers.append(self._product(powers[-1], rest))
-        return taylor[0], _combine(taylor[1:].tolist(), powers)
+        return value, _combine(higher, powers)
 
     def _product(self, left: Combination, right: Combination) -> Combination:
         if not left or not right or self._order < 2:

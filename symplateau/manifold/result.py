@@ -54,6 +54,8 @@ class InvariantManifold(Display, NumericalMethods):
             x: shown(value, reduction) for x, value in zip(system.names, point, strict=True)
         }
         self.over = system.over or tuple(system.names[i] for i in linear.center[: linear.dimension])
+        self._columns = {x: i for i, x in enumerate(self.variables)}
+        self._columns |= {x: len(self.at) + i for i, x in enumerate(self.over)}
         names = dict(zip(system.symbols, system.names, strict=True))
         origins = self.at | {
             name: shown(origin.xreplace(names), reduction) for name, _, origin in system.chart
@@ -78,10 +80,8 @@ class InvariantManifold(Display, NumericalMethods):
         }
 
     def _column(self, variable: sp.Expr) -> int:
-        if variable in self.over:
-            return len(self.at) + self.over.index(variable)
-        if variable in self.variables:
-            return self.variables.index(variable)
+        if isinstance(variable, sp.Basic) and variable in self._columns:
+            return self._columns[variable]
         raise InputError(f"`variable` must be one of the symbols {self.variables}, not {variable!r}.")
 
     def _constant(self, x: sp.Expr) -> sp.Expr:

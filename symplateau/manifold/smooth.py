@@ -2,12 +2,16 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
+from typing import Any
 
+import flint
 import sympy as sp
 
 from symplateau.errors import AssumptionError
 from symplateau.series.conditions import Conditions
+from symplateau.series.domains import PRECISION_LOCK
 from symplateau.series.signs import NEGATIVE, POSITIVE, is_zero
 
 ARGUMENT = sp.Dummy("t", real=True)
@@ -17,6 +21,19 @@ BRANCHED = (
 )
 DIVIDED = (sp.sinc, sp.LambertW, sp.Si, sp.Shi)  # smooth at 0, where SymPy's derivatives are 0/0
 ROUNDING = 1e-13  # a float sum this small, relative to its terms, may be zero
+GUARD_DIGITS = 40  # derivatives such as 1 - tanh² cancel
+IN_FLINT = (
+    sp.exp,
+    sp.log,
+    sp.sin,
+    sp.cos,
+    sp.tan,
+    sp.atan,
+    sp.sinh,
+    sp.cosh,
+    sp.tanh,
+    sp.erf,
+)  # by these names
 
 Evaluator = Callable[[sp.Expr], sp.Expr]
 
@@ -107,3 +124,32 @@ def taylor_coefficient(function: sp.Expr, point: sp.Expr, degree: int) -> sp.Exp
     if function.func in DIVIDED and function.args == (ARGUMENT,) and point.is_zero:
         return function.series(ARGUMENT, 0, degree + 2).removeO().coeff(ARGUMENT, degree)
     return _scaled_derivative(function, degree).subs(ARGUMENT, point)
+
+
+def float_taylor(function: sp.Expr, point: float, order: int) -> list[float] | None:
+    """The `taylor_coefficient`s up to `order` without substituting, or None if FLINT finds no finite ones."""
+    with PRECISION_LOCK, flint.ctx.workdps(15 + GUARD_DIGITS):
+        terms = [float(term(flint.arb(point))) for term in _taylor_on_balls(function, order)]
+    return terms if all(map(math.isfinite, terms)) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _taylor_on_balls(function: sp.Expr, order: int) -> list[Callable[[Any], Any]]:
+    return [_on_balls(_scaled_derivative(function, degree)) for degree in range(order + 1)]
+
+
+def _on_balls(expression: sp.Expr) -> Callable[[Any], Any]:
+    """As a function of `ARGUMENT`, which is NaN if it needs more than `IN_FLINT`."""
+    if expression == ARGUMENT:
+        return lambda x: x
+    if expression.is_number and (number := expression.evalf(15 + GUARD_DIGITS)).is_Float:
+        value = flint.arb(str(number)).mid()
+        return lambda _: value
+    combine: Any = {sp.Add: sum, sp.Mul: math.prod, sp.Pow: lambda pair: pow(*pair)}.get(expression.func)
+    if not combine and expression.func not in IN_FLINT:
+        return lambda _: flint.arb.nan()
+    first, *_ = operands = [_on_balls(argument) for argument in expression.args]
+    if combine:
+        return lambda x: combine([operand(x) for operand in operands])
+    name = expression.func.__name__
+    return lambda x: getattr(first(x), name)()

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 import sympy as sp
 
 from symplateau.errors import AssumptionError, InputError
@@ -16,7 +15,7 @@ from symplateau.manifold.equilibrium import not_an_equilibrium, settle
 from symplateau.manifold.exact_spectrum import ExactSplit, numerical_roots
 from symplateau.manifold.fields import Field, TapeField
 from symplateau.manifold.float_spectrum import Spectrum, no_gap, split_spectrum
-from symplateau.manifold.linear import LinearPart, column_echelon, polynomial_at
+from symplateau.manifold.linear import LinearPart, column_echelon, polynomial_at, schur
 from symplateau.manifold.modes import Split, choose, none_chosen, offset
 from symplateau.manifold.resonance import written
 from symplateau.manifold.system import System
@@ -159,10 +158,8 @@ def _schur_vectors(matrix: Array, kept: list[Any], left: list[Any], discrete: bo
         return np.eye(len(matrix))
     values = np.array(kept + left)
     try:
-        _, vectors, count = scipy.linalg.schur(
-            matrix, sort=lambda re, im: abs(values - complex(re, im)).argmin() < len(kept)
-        )
-    except scipy.linalg.LinAlgError:
+        _, vectors, count = schur(matrix, lambda re, im: abs(values - complex(re, im)).argmin() < len(kept))
+    except np.linalg.LinAlgError:
         count = 0
     if count != len(kept):
         raise no_gap(min(left, key=lambda x: abs(values[: len(kept)] - x).min()), discrete)

@@ -1,8 +1,7 @@
 """SymPy expressions as a straight-line program that runs on truncated series."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy as sp
@@ -13,7 +12,7 @@ from symplateau.manifold.equations import forcing
 from symplateau.manifold.program import Call, Product, Program, Reciprocal, Step, Sum
 from symplateau.manifold.smooth import ARGUMENT, BRANCHED, is_zero_at, local_branch, not_smooth
 from symplateau.series.conditions import NO_CONDITIONS, Conditions
-from symplateau.series.domains import Domain
+from symplateau.series.domains import FLOATS
 from symplateau.series.series import Series
 
 
@@ -32,6 +31,7 @@ class Tape:
     ):
         self._one, self._conditions, self._symbols = len(symbols), conditions, set(symbols)
         self.steps: dict[Step, int] = {}
+        self._programs: dict[tuple[bytes, int], Program] = {}
         self._values = dict(zip(symbols, point, strict=True))
         self._terms = {symbol: (sp.S.One, slot) for slot, symbol in enumerate(symbols)}
         self.outputs = [self._slot(expression) for expression in expressions]
@@ -52,12 +52,12 @@ class Tape:
             elif isinstance(step, Call):
                 yield from step.taylor(step.point, order)
 
-    def bind(self, domain: Domain) -> Callable[[Series], Series]:
-        """The expressions as a function from one vector of series to another."""
-        return functools.partial(self._run, domain)
-
-    def _run(self, domain: Domain, state: Series) -> Series:
-        return Program(self.steps, self.outputs, domain, state.constant, state.basis.order)(state)
+    def on_floats(self, state: Series) -> Series:
+        """The expressions of a vector of series. Those with the same constant terms share one program."""
+        key = state.constant.tobytes(), state.basis.order
+        if key not in self._programs:
+            self._programs[key] = Program(self.steps, self.outputs, FLOATS, state.constant, state.basis.order)
+        return self._programs[key](state)
 
     def _at(self, expression: sp.Expr) -> sp.Expr:
         if expression not in self._values:

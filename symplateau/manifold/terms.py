@@ -49,7 +49,11 @@ class Terms:
         exponents, divisor = self._solution.basis.exponents[rows], self._reduction.system.divisor
         if divisor and column >= self._solution.size:  # back to the user's time
             exponents[:, -len(divisor) :] -= divisor
-        return list(zip(map(tuple, exponents.tolist()), table[rows, column], strict=True))
+        return list(zip(map(tuple, exponents.tolist()), table[rows, column].tolist(), strict=True))
+
+    def elements(self, column: int) -> dict[Powers, Any]:
+        """The nonzero terms, as elements of the domain."""
+        return dict(self._powers(self._solution.values, column))
 
     @serialized
     def __getitem__(self, column: int) -> Column:
@@ -57,7 +61,7 @@ class Terms:
             if "_solution" not in vars(self):
                 vars(self).update(vars(self._rebuild()), _columns=self._columns)
             terms, to_sympy = {}, self._solution.domain.to_sympy
-            for powers, element in self._powers(self._solution.values, column):
+            for powers, element in self.elements(column).items():
                 value = self._convert(element, powers, column) if self._convert else to_sympy(element)
                 if value is not sp.S.Zero:
                     terms[powers] = shown(value, self._reduction)
@@ -112,13 +116,13 @@ def shown(value: sp.Expr, reduction: Reduction) -> sp.Expr:
 class Polynomials:
     """Writes columns of terms in the given coordinates.
 
-    Numbers times powers of symbols have nothing to simplify. They are put in SymPy's order directly, since
-    its constructors would take longer than solving for them did.
+    Numbers times powers of symbols, shifted or not, have nothing to simplify. They are put in SymPy's order
+    directly, since its constructors would take longer than solving for them did.
     """
 
     def __init__(self, coordinates: Sequence[sp.Expr]) -> None:
         self.coordinates = coordinates
-        self._plain = all(type(x.args[0] if x.func is sp.conjugate else x) is sp.Symbol for x in coordinates)
+        self._plain = all(map(_is_plain, coordinates))
         self._powers: list[dict[int, Ranked]] = [{} for _ in coordinates]
 
     def _power(self, j: int, k: int) -> Ranked:
@@ -142,7 +146,15 @@ class Polynomials:
         numeric = self._plain and constant.is_Number and all(map(_is_numeral, column.values()))
         if not numeric or len(column) < 2 or not all(map(any, column)):
             return sp.Add(constant, *itertools.starmap(self.term, column.items()))
-        terms = sorted(itertools.starmap(self._ranked_term, column.items()), key=operator.itemgetter(0))
+        terms = []
+        for powers, number in column.items():
+            if sum(powers) == 1 and number.is_Number and self.coordinates[powers.index(1)].is_Add:
+                shift, term = self.term(powers, number).args  # SymPy multiplies out c (x - 1)
+                constant += shift
+                terms.append((_rank(term), term))
+            else:
+                terms.append(self._ranked_term(powers, number))
+        terms.sort(key=operator.itemgetter(0))
         return assembled(sp.Add, *([constant] if constant else []), *(term for _, term in terms))
 
     def text(self, column: Column, constant: sp.Expr, printer: Callable[[sp.Expr], str]) -> str:
@@ -155,6 +167,13 @@ class Polynomials:
             terms.append(term)
         first, *rest = map(printer, terms or [sp.S.Zero])
         return first + "".join(f" - {term[1:].lstrip()}" if term[0] == "-" else f" + {term}" for term in rest)
+
+
+def _is_plain(x: sp.Expr) -> bool:
+    """Whether it is a symbol, perhaps conjugated or shifted, whose powers SymPy leaves as they are."""
+    if x.is_Add:
+        return type(x.as_coeff_Add()[1]) is sp.Symbol and (x**2).args == (x, 2)
+    return type(x.args[0] if x.func is sp.conjugate else x) is sp.Symbol
 
 
 def _is_numeral(value: sp.Expr) -> bool:

@@ -20,7 +20,6 @@ from symplateau.model import Problem
 from symplateau.plateau.instability import unstable_directions
 from symplateau.plateau.shares import Shares
 from symplateau.plateau.split import SplitUnit
-from symplateau.series.domains import Floats
 from symplateau.series.series import Series
 from symplateau.symbolic import charts
 from symplateau.validation import Array
@@ -122,7 +121,7 @@ class _ChartFlow:
         self.origin[w], self.shift[w1], self.shift[w2] = 0, plateau.w, plateau.w
         # The chart is rational, so a tape of it holds wherever it has no pole.
         self.to_theta, self.velocity = (
-            Tape(values, symbols, [sp.S.One] * len(symbols)).bind(Floats()) for symbols, values in _chart()
+            Tape(values, symbols, [sp.S.One] * len(symbols)).on_floats for symbols, values in _chart()
         )
 
     def __call__(self, xi: Series) -> Series:

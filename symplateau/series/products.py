@@ -39,9 +39,8 @@ class Products:
                     result[:, block], (target[pair], column), a[left[pair], column] * b[right[pair], column]
                 )
             else:
-                result[:, block] = np.add.reduceat(
-                    a[left] * b[right], np.searchsorted(target, np.arange(len(result)))
-                )
+                terms = a.take(left, axis=0) * b.take(right, axis=0)
+                result[:, block] = np.add.reduceat(terms, target.searchsorted(np.arange(len(result))))
         return result
 
     def _by_polynomials(self, first: list[int], second: list[int], degree: int) -> Array:

@@ -19,12 +19,13 @@ import sympy as sp
 from sympy.utilities.iterables import strongly_connected_components
 
 from symplateau.errors import AssumptionError
-from symplateau.series.domains import Domain
+from symplateau.series.domains import PRECISION_LOCK, Domain
 from symplateau.series.rationals import Rationals
-from symplateau.series.signs import is_zero
+from symplateau.series.signs import at_generic_point, is_zero
 from symplateau.validation import Array
 
 MAX_MULTIPLE = 40  # exp(p/q) with a larger p is an indeterminate of its own, and not a power of exp(1/q)
+SAMPLE_DIGITS = 60  # the terms of a long polynomial can cancel to dozens of digits
 MAX_DEGREE = 16  # of the primitive element; past it, that is slow, and algebraic numbers are indeterminates
 
 
@@ -213,12 +214,31 @@ class Quotients(Domain):
         total = sp.Add(*terms)
         return total.expand() if polynomial.degrees()[0] > 0 else total
 
+    @functools.cached_property
+    def _sample(self) -> list[Any]:
+        """Balls around the `_values` at a generic point; NaN if one has no accurate value there."""
+        try:
+            values = [
+                x.evalf(SAMPLE_DIGITS, maxn=300, strict=True)
+                for x in at_generic_point(sp.Tuple(*self._values))
+            ]
+            centers = [flint.acb(*map(str, x.as_real_imag())) for x in values]
+        except (sp.PrecisionExhausted, ValueError):
+            return [flint.acb(math.nan)] * len(self._values)
+        return [x + abs(x) * flint.acb(*[flint.arb(0, 100 * 0.1**SAMPLE_DIGITS)] * 2) for x in centers]
+
+    def _is_clearly_nonzero(self, polynomial: Any) -> bool:
+        """Whether it is so at the `_sample`. This spares writing a long polynomial in SymPy."""
+        with PRECISION_LOCK, flint.ctx.workdps(SAMPLE_DIGITS):
+            terms = (math.prod(map(pow, self._sample, powers)) * c for powers, c in polynomial.terms())
+            return bool(abs(sum(terms)) > 0)
+
     def size(self, element: Any) -> Any:
         """Short elements make the best pivots."""
         if not element:
             return 0
         element = self.element(element)
-        if self._may_hide_zeros:
+        if self._may_hide_zeros and not self._is_clearly_nonzero(element.top):
             numerator = self._expression(element.top)
             if (zero := is_zero(numerator)) is None:
                 raise AssumptionError(

@@ -12,6 +12,8 @@ import numpy as np
 from symplateau.series.monomials import Monomials
 from symplateau.validation import Array
 
+LONG_ROW = 1_000  # entries from which a call for each row costs less than the copies that indexing makes
+
 
 @dataclass(frozen=True, eq=False)
 class Series:
@@ -107,7 +109,11 @@ class Series:
         return half * half * self if exponent % 2 else half * half
 
     def _support(self) -> Array:
-        return np.asarray(self.coefficients.astype(bool).reshape(len(self.basis), -1).any(axis=1))
+        """Which monomials have a term. Most of those show it in their first entry."""
+        support = self[(0,) * len(self.shape)].coefficients.astype(bool)
+        for i in np.flatnonzero(~support) if self.shape else ():
+            support[i] = self.coefficients[i].any()
+        return support
 
     def product(self, other: Series) -> Series:
         """The elementwise product."""
@@ -123,25 +129,31 @@ class Series:
     def _batched_product(self, other: Series, multiply: Callable[[Array, Array], Array]) -> Series:
         """One monomial of `self` at a time, so that no temporary is larger than the result."""
         a, b = self.coefficients, other.coefficients
-        result = multiply(a[0], b)
-        first = int(other._support().argmax())
+        result, used = multiply(a[0], b), np.flatnonzero(other._support())
+        first, end = (used[0], used[-1] + 1) if len(used) else (0, 0)
         for i in np.flatnonzero(self._support()[1:]) + 1:
-            targets = self.basis.products[i]
-            if first < len(targets):
-                result[targets[first:]] += multiply(a[i], b[first : len(targets)])
+            if len(targets := self.basis.products[i][first:end]):
+                terms = multiply(a[i], b[first : first + len(targets)])
+                if terms[0].size < LONG_ROW:
+                    result[targets] += terms
+                else:
+                    for target, term in zip(targets, terms, strict=True):
+                        result[target] += term
         return self.like(result)
 
     def compose(self, *taylors: Sequence[Any]) -> list[Series]:
         """g(self) for each g, given as its Taylor coefficients at `self.constant`, one for each degree."""
         step = self.like(self.coefficients.copy())
         step.coefficients[0] = 0
-        results = [np.zeros_like(self.coefficients) for _ in taylors]
-        power = self.fixed(np.ones(self.shape, int))
+        power, results = (
+            step,
+            [step.coefficients * (taylor[1] if self.basis.order else 0) for taylor in taylors],
+        )
+        for result, taylor in zip(results, taylors, strict=True):
+            result[0] = taylor[0]
         used = [k for k in range(self.basis.order + 1) if any(np.any(taylor[k]) for taylor in taylors)]
-        for degree in range(max(used, default=0) + 1):
-            if degree:
-                power = step if degree == 1 else step * power
-            start = self.basis.up_to(degree - 1)
+        for degree in range(2, max(used, default=0) + 1):
+            power, start = step * power, self.basis.up_to(degree - 1)
             for result, taylor in zip(results, taylors, strict=True):
                 result[start:] += power.coefficients[start:] * taylor[degree]
         return [self.like(result) for result in results]

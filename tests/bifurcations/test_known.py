@@ -1,5 +1,7 @@
 """Systems whose answers are in the literature, or follow from a formula that the package does not use."""
 
+import pickle
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -163,3 +165,10 @@ def test_a_maps_bogdanov_takens_point_agrees_with_the_circles_beside_it(b, criti
     assert bifurcation(field, [x, y], [mu, nu], [0] * 4, True).criticality == criticality
     beside = [f.subs(mu, R(-1, 10**4)) for f in field]
     assert bifurcation(beside, [x, y], [nu], [R(-1, 100), 0, R(b - 2, 100)], True).criticality == criticality
+
+
+def test_a_pickled_result_still_writes_out_its_cycle():
+    found = bifurcation([y + mu * x, -x + mu * y - x**2 * y], [x, y], [mu], [0, 0, 0.001])
+    copy = pickle.loads(pickle.dumps(found))
+    assert (copy.amplitude, copy.frequency, repr(copy)) == (found.amplitude, found.frequency, repr(found))
+    assert float(copy.amplitude[x].subs(mu, 0.01)) == pytest.approx(0.08**0.5)

@@ -11,6 +11,7 @@ from manifold.systems import R, hidden_manifold
 from scipy.optimize import fsolve
 
 from symplateau import AssumptionError, InputError, center_manifold
+from symplateau.manifold.smooth import ARGUMENT, IN_FLINT, float_taylor, taylor_coefficient
 
 x, y, z = sp.symbols("x y z")
 
@@ -284,3 +285,19 @@ def test_a_small_term_among_large_ones_that_cancel_is_not_dropped(rate, size):
 def test_a_constant_that_may_be_real_leaves_the_verdict_open():
     assert center_manifold([1e-6 - x**3 + 1e11 * y, -y], [x, y]).stability == "undetermined"
     assert center_manifold([1e-17 - x**3 + y, -y], [x, y]).stability == "stable"
+
+
+@pytest.mark.parametrize("function", [*(f(ARGUMENT) for f in IN_FLINT), ARGUMENT ** R(-2, 3), ARGUMENT**0.3])
+def test_taylor_coefficients_in_floats_are_those_of_sympy(function):
+    for point in (0.3, 20.0):
+        expected = [float(taylor_coefficient(function, sp.Float(point, 60), k)) for k in range(4)]
+        assert float_taylor(function, point, 3) == pytest.approx(expected, rel=1e-15, abs=0)
+
+
+def test_flint_leaves_poles_and_other_functions_to_sympy():
+    for function, point in (
+        (sp.log(ARGUMENT), -1.0),
+        (sp.sqrt(ARGUMENT), 0.0),
+        (sp.besselj(0, ARGUMENT), 1.0),
+    ):
+        assert float_taylor(function, point, 2) is None

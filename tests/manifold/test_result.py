@@ -183,7 +183,7 @@ def test_expressions_are_what_sympy_would_build(one):
         np.random.default_rng(0),
         [1, -1, 2, -7, *(sp.Rational(p, q) for p, q in ((1, 2), (-1, 2), (5, 3), (5, 2)))],
     )
-    for names in ([x], [y, x], [z, mu, x]):
+    for names in ([x], [y, x], [z, mu, x], [x - one, y], [z + 3 * one, mu - one / 2, x]):
         for constant in (sp.S.Zero, sp.S(3) * one):
             column = {
                 tuple(rng.integers(0, 4, len(names)).tolist()): sp.S(choices[rng.integers(8)]) * one
@@ -201,3 +201,26 @@ def test_a_batch_is_projected_as_its_points_are(rate):
     assert np.allclose(
         cm.project(states)[[3, 29]], [cm.project(states[3]), cm.project(states[29])], rtol=1e-5, atol=1e-12
     )
+
+
+def test_names_are_safe_in_latex():
+    u, v, w = sp.symbols(r"λ_1 rate_of%x&y \alpha_{1}")
+    text = center_manifold([u * v, -v - u**2, -w + sp.Symbol("Ωk#") * u**2], [u, v, w], order=2).latex()
+    assert text.isascii()
+    assert all(part in text for part in (r"{\lambda}_{1}", r"of\%x\&y", r"\alpha_{1}", r"{\Omega}k\#"))
+
+
+@pytest.mark.parametrize(
+    ("field", "start", "gain"),
+    [([y**2, -y - y**3], 30, np.log(901) / 2), ([sp.Max(0, y - 0.2), -y], 1, 0.8 - 0.2 * np.log(5))],
+)
+def test_the_projection_keeps_its_digits_far_away_and_across_a_kink(field, start, gain):
+    assert center_manifold(field, [x, y]).project([0.1, start])[0] == pytest.approx(0.1 + gain, rel=1e-10)
+
+
+@pytest.mark.parametrize("count", [1, 20, 9_001])
+def test_any_number_of_points_is_lifted_as_the_graph_says(count):
+    cm = center_manifold([y, -z + x**2 - y * mu, x * z - x], [x, z, y], order=5, parameters=[mu])
+    points = np.random.default_rng(count).normal(size=(count, 3))
+    expected = sp.lambdify([x, y, mu], [x, cm.graph[z], y, mu])(*points.T)
+    assert np.allclose(cm.lift(points).T, expected, rtol=1e-10, atol=1e-10)
