@@ -64,7 +64,7 @@ def isolate(enclose: Enclosure, start: Array, units: Array, hessian: Array | Non
 
 def _refined(enclose: Enclosure, start: Array, free: Array, scales: Array, inverse: Any) -> tuple[Any, ...]:
     """Newton's method: its last point, the scaled gradient there, and a bound on the next step's length."""
-    origin = enclose.domain.from_floats(start)
+    origin, from_floats = enclose.domain.from_floats(start), inverse
     center, goal, last = origin.copy(), arb(10) ** -enclose.digits, arb(1)
     for steps_left in range(_MAX_STEPS, -1, -1):
         found = _finite(enclose(center, 2 if inverse is None else 1))
@@ -75,15 +75,17 @@ def _refined(enclose: Enclosure, start: Array, free: Array, scales: Array, inver
         length, bound = upper_bound(step.mid().entries()), upper_bound(step.entries())
         if length < goal or not 2 * length > bound or not steps_left:  # the second: it is lost in its radius
             break
+        is_fast = length * (length / last) ** _STEPS_AHEAD < goal
+        if inverse is from_floats and not is_fast and last == 1:  # floats may have had a coarser rule
+            inverse = None
+            continue
         center[free] = midpoints(center[free] - scales * from_matrix(step)[:, 0])
         if not (distance := upper_bound((center - origin)[free] / scales)) < NEARBY:
             raise UnprovedError(
                 f"The inequality |Newton's point - θ| < {NEARBY} failed: it is {_short(distance)}, in units "
                 "that move a unit's sum by 1. No isolated critical point seems near; `minimize` finds one."
             )
-        if not length * (length / last) ** _STEPS_AHEAD < goal:
-            inverse = None
-        last = length
+        inverse, last = inverse if is_fast else None, length
     return center, gradient, bound
 
 
