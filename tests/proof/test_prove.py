@@ -252,3 +252,17 @@ def test_refusals(make, error, message):
     arguments = make()
     with pytest.raises(error, match=message):
         spl.prove(*arguments)
+
+
+def test_the_most_digits_are_reached():
+    assert spl.prove(spl.examples.example1(samples=10), digits=1000).H[0, 0].rad() < flint.arb(10) ** -1000
+
+
+@pytest.mark.parametrize("factor", [-1, 1e-12, 1e6])
+def test_a_wrong_hessian_in_floats_costs_only_time(factor, monkeypatch):
+    plateau = spl.examples.example1(samples=30)
+    problem, theta = plateau.narrow, plateau.minimum.theta
+    expected = spl.prove(problem, theta)
+    monkeypatch.setattr(problem, "hessian", lambda _: factor * plateau.minimum.hessian)
+    proof = spl.prove(problem, theta)
+    assert proof.index == 0 and proof.theta.overlaps(expected.theta) and proof.loss.rad() < 1e-30

@@ -131,8 +131,9 @@ class PairSums:
         products = self._products(state, np.eye(self.network.size, dtype=state.products.dtype))
         return (products + products.T) / 2
 
-    def hessian(self, theta: Array, ahead: float = 0) -> Array:
-        if self.compiled_hessian.ready(ahead, _HESSIAN_PASSES + self.network.size**2 // _PASS_ENTRIES):
+    def hessian(self, theta: Array, compiled: bool = True) -> Array:
+        passes = _HESSIAN_PASSES + self.network.size**2 // _PASS_ENTRIES
+        if compiled and self.compiled_hessian.ready(passes=passes):
             return self.compiled_hessian(theta)
         return self._hessian(self.state(theta, 2))
 
