@@ -85,7 +85,9 @@ def charts(plateau: Plateau) -> Evidence:
         jacobian = plateau.coordinates.jacobian(theta, chart) * units
         sizes = np.abs(jacobian).max(axis=1, keepdims=True)
         errors.append(
-            relative_error(probes.differences(to_xi, theta, units) * units / sizes, jacobian / sizes)
+            relative_error(
+                probes.differences(np.asarray, theta, units, chart=to_xi) * units / sizes, jacobian / sizes
+            )
         )
         errors.append(relative_error(plateau.to_theta(to_xi(theta), chart) / units, theta / units))
     return Evidence("round trips, and finite differences", max(errors), 1e-9)
@@ -99,12 +101,11 @@ def _against_chart_hessian(plateau: Plateau, chart: str, expected: Array, block:
     if chart == "proposition1":
         units[len(plateau.w)] = min(units[len(plateau.w)], abs(plateau.v))
     scale = np.outer(units, units) / plateau.loss_unit
+    to_theta = functools.partial(plateau.to_theta, chart=chart)
 
     def error_at(step: float) -> float:
         def slopes(point: Array) -> Array:
-            return probes.differences(
-                lambda q: plateau.problem.loss(plateau.to_theta(q, chart)), point, units, step
-            )
+            return probes.differences(plateau.problem.loss, point, units, step, to_theta)
 
         measured = probes.differences(slopes, xi, units, step) * scale
         return relative_error(expected * scale[block], measured[block], 1)

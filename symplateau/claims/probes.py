@@ -18,15 +18,22 @@ _TINY = 1e-9  # a step at which a remainder is all rounding
 _MAX_PARAMETERS = 500  # for a check that visits every axis, or forms many Hessians: some seconds
 
 
-def differences(function: Callable[[Array], Any], point: Array, units: Array, step: float = 1e-3) -> Array:
-    """The derivatives along each axis, by central differences of fourth order; the axis comes last."""
+def differences(
+    function: Callable[[Array], Any],
+    point: Array,
+    units: Array,
+    step: float = 1e-3,
+    chart: Callable[[Array], Array] = np.asarray,
+) -> Array:
+    """The derivatives of function ∘ chart along each axis, by central differences of fourth order.
+
+    The axis comes last. `chart` gets all the points at once, as rows, and `function` one at a time.
+    """
     require_few(len(point))
-
-    def along(move: Array) -> Any:
-        near, far = (np.subtract(function(point + k * move), function(point - k * move)) for k in (1, 2))
-        return (8 * near - far) / (12 * move.sum())
-
-    return np.stack([along(move) for move in np.diag(step * units)], axis=-1)
+    points = point + np.multiply.outer([1, -1, 2, -2], np.diag(step * units))
+    values = np.array([function(row) for row in chart(points.reshape(-1, len(point)))])
+    ahead, behind, far_ahead, far_behind = values.reshape(4, len(point), *values.shape[1:])
+    return np.moveaxis(8 * (ahead - behind) - (far_ahead - far_behind), 0, -1) / (12 * step * units)
 
 
 def require_few(parameters: int) -> None:

@@ -1,5 +1,6 @@
 """The lemmas, propositions and theorems about the singular line."""
 
+import functools
 from fractions import Fraction
 
 import mpmath
@@ -120,12 +121,10 @@ def change_of_chart(plateau: Plateau) -> Evidence:
     for chart in CHARTS:
         jacobian, xi = plateau.coordinates.jacobian(theta, chart), plateau.to_xi(theta, chart)
         sizes = np.abs(jacobian) @ units
-
-        def loss(point: np.ndarray, chart: str = chart) -> float:
-            return plateau.problem.loss(plateau.to_theta(point, chart))
+        to_theta = functools.partial(plateau.to_theta, chart=chart)
 
         # ξ' = Jθ' is -JJᵀ∇_ξ L exactly when Jᵀ∇_ξ L is the gradient in θ.
-        pulled_back = jacobian.T @ probes.differences(loss, xi, sizes, step=1e-4)
+        pulled_back = jacobian.T @ probes.differences(plateau.problem.loss, xi, sizes, 1e-4, to_theta)
         errors.append(relative_error(pulled_back * units, gradient * units))
     return Evidence("Jᵀ∇_ξ L, by finite differences, against ∇_θ L", max(errors), 1e-6)
 
@@ -139,14 +138,10 @@ def rank_in_charts(plateau: Plateau) -> Evidence:
     def error(step: float, lam: float, chart: str) -> float:
         # Only the chart's two maps and the gradient are differenced: no Jacobian or Hessian is used.
         theta = plateau.theta(lam)
-        forward = probes.differences(lambda point: plateau.to_xi(point, chart), theta, units, step)
+        to_xi, to_theta = (functools.partial(way, chart=chart) for way in (plateau.to_xi, plateau.to_theta))
+        forward = probes.differences(np.asarray, theta, units, step, to_xi)
         sizes = np.abs(forward * units).max(axis=1)
-        measured = forward @ probes.differences(
-            lambda xi: plateau.problem.gradient(plateau.to_theta(xi, chart)),
-            plateau.to_xi(theta, chart),
-            sizes,
-            step,
-        )
+        measured = forward @ probes.differences(plateau.problem.gradient, to_xi(theta), sizes, step, to_theta)
         spectrum, scale = np.linalg.eigvalsh(plateau.problem.hessian(theta)), sizes / sizes[:, None]
         return max(
             relative_error(np.sort(np.linalg.eigvals(measured).real), spectrum),

@@ -14,9 +14,7 @@ from symplateau.optimize.scaling import Natural
 from symplateau.validation import EPS, Array
 
 TOLERANCE = 1e-9
-_LOOSEST = (
-    1e-3  # the tolerance that rounding may excuse; above it, too few digits are left to call θ critical
-)
+_LOOSEST = 1e-3  # the tolerance that rounding may excuse; above it, too few digits are left to judge θ
 _SCALE_INTERVAL = 500  # steps between looks at the gradient's scale, each of which costs a few passes
 _IDLE_STEPS = 10  # without a new least loss, after which the gradient is compared with its rounding
 
@@ -116,11 +114,17 @@ class _GradientTest:
         size = max(abs(losses[-1]), self.tolerance * abs(losses[0]))
         return losses[-1 - self.patience] - losses[-1] <= self.tolerance * size
 
+    def _loss_has_digits(self) -> bool:
+        """If huge weights cancel, the gradient and its scale are noise, and their ratio shows nothing."""
+        run = self.run
+        unit_step = largest(self.allowed * self.view.natural_units(run.theta)) / self.tolerance
+        return self.view.rounding(run.theta).loss <= _LOOSEST * max(abs(run.loss), unit_step)
+
     def reason_at_rest(self) -> str:
         if self.passes(at_rest=True):
             return "converged"
-        is_small = self._is_within(self.allowed * (_LOOSEST / self.tolerance))
-        self.run.at_rounding = self.accepts_rounding and is_small and self.is_rounding()
+        is_small = self.accepts_rounding and self._is_within(self.allowed * (_LOOSEST / self.tolerance))
+        self.run.at_rounding = is_small and self.is_rounding() and self._loss_has_digits()
         return "converged" if self.run.at_rounding else "stalled"
 
 

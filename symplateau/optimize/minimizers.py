@@ -36,8 +36,8 @@ _MESSAGES = {
     "budget": "`max_evaluations` is spent. Raise it or `tolerance`, or ask for a number of `steps`. If the "
     "weights keep growing, the minimum is at infinity; add a `penalty`.",
     "stalled": "No step lowers the loss by more than rounding. Raise `tolerance`, or standardize the inputs, "
-    "which may have saturated the units. At a kink the gradient need not vanish; ask for `steps` or a "
-    "`target`.",
+    "which may have saturated the units; if huge weights cancel, start from smaller ones. At a kink the "
+    "gradient need not vanish; ask for `steps` or a `target`.",
     "diverged": "The run diverged. Lower `learning_rate`.",
 }
 

@@ -162,6 +162,20 @@ def test_rounding_excuses_no_large_gradient():
         spl.minimize(rosenbrock(dtype=np.float16, bias=0.01), np.zeros(4))
 
 
+@pytest.mark.parametrize("seed", [219, 510, 594])
+def test_outputs_that_are_only_rounding_are_no_success(seed):
+    """Huge weights cancel in dependent columns. With these seeds the noisy gradient is small by chance."""
+    rng = np.random.default_rng(seed)
+    n = rng.integers(2, 6)
+    x = rng.normal(size=(60, n))
+    y = x @ rng.normal(size=n) + 0.3 * rng.normal(size=60)
+    x = np.c_[x, x @ rng.normal(size=(n, rng.integers(1, 3))) if seed % 2 else x[:, 0]]
+    x = x * 10 ** rng.uniform(-3, 3, x.shape[1]) + 10 ** rng.uniform(0, 4, x.shape[1])
+    problem = spl.Problem(spl.Network([x.shape[1], 1]), spl.Data(x, y))
+    with pytest.raises(spl.ConvergenceError):
+        spl.minimize(problem, rng.normal(size=problem.size) * 10 ** rng.uniform(8, 22), max_evaluations=500)
+
+
 def test_a_large_search_spends_little_on_hessians():
     view = Metered(rosenbrock(30))
     np.testing.assert_allclose(newton_search(view, np.ones(30)), 1.1, rtol=1e-10)

@@ -275,3 +275,25 @@ def test_a_prescribed_H_may_be_symmetric_only_to_rounding():
     H = 1e-3 * np.array([[1, 1e-18], [0, 1]])
     plateau = spl.prescribe_H(spl.Network([2, 1, 1], bias=False), [0.6, 0.3, 1], INPUTS, H).plateau
     assert_allclose(plateau.H, H, atol=1e-12)
+
+
+@pytest.mark.parametrize(("sizes", "layer"), [([2, 2, 1], 0), ([2, 3, 2, 2], 0), ([2, 3, 2, 2], 1)])
+def test_a_batch_of_moments_equals_those_of_each_point(sizes, layer):
+    rng, network = np.random.default_rng(0), spl.Network(sizes)
+    data = spl.Data(rng.normal(size=(2000, 2)), rng.normal(size=(2000, sizes[-1])))
+    units, points = spl.Problem(network, data).layers[layer], rng.normal(size=(5, network.size))
+    expected = [np.vstack([M.value, H.value]) for H, M in (units.moments(point, 1) for point in points)]
+    np.testing.assert_allclose(units.stacked_moments(points, 1), expected, atol=1e-13)
+
+
+def test_a_search_makes_one_pass_at_each_point_and_keeps_none(monkeypatch):
+    problem, points, forward = spl.examples.example2(samples=200).narrow, [], spl.Network.forward
+
+    def noted(self, matrices, columns, order=0, *domain):
+        points.extend([self.pack(matrices).tobytes()] * bool(order))
+        return forward(self, matrices, columns, order, *domain)
+
+    start = spl.examples.example2(samples=200).minimum.theta + 0.01
+    monkeypatch.setattr(spl.Network, "forward", noted)
+    assert spl.find_plateau(problem, start).narrow.sums is problem.sums
+    assert len(points) == len(set(points)) <= 8
