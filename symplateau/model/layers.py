@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from symplateau import validation
+from symplateau import kernels, validation
 from symplateau.errors import AssumptionError
 from symplateau.model.backprop import backpropagate, blocks
 from symplateau.model.protocols import UnitLayer, UnitSamples
@@ -62,12 +62,11 @@ class DenseLayer(UnitLayer):
             count = max(1, _BATCH_ELEMENTS // (len(block[2]) * max(network.sizes[1:])))
             for batch in (slice(start, start + count) for start in range(0, len(points), count)):
                 state = backpropagate(network, loss, points[batch], block, 2, loss_order=1)
-                x, (_, slope, second) = (
-                    state.inputs[index],
-                    (part[:, unit, None] for part in state.jets[index]),
-                )
-                rows = state.deltas[index + 1] * slope, state.backs[index][:, unit, None] * second * x
-                total[batch] += np.concatenate([part @ x.mT for part in rows], axis=1)
+                x, (_, slope, second) = state.inputs[index].mT, state.jets[index]
+                ones, signals = np.ones(1), state.deltas[index + 1]  # these hold the samples' weights
+                M = kernels.moment_M(ones, x[..., None, :, :], signals, slope[:, unit, None])
+                H = kernels.moment_H(ones, x, 1.0, state.backs[index][:, unit], second[:, unit])
+                total[batch] += np.concatenate([M, H], axis=1)
         return total
 
     def moment(self, theta: Array, unit: int, name: str) -> Any:

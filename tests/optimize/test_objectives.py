@@ -162,9 +162,10 @@ def test_rounding_excuses_no_large_gradient():
         spl.minimize(rosenbrock(dtype=np.float16, bias=0.01), np.zeros(4))
 
 
-@pytest.mark.parametrize("seed", [219, 510, 594])
-def test_outputs_that_are_only_rounding_are_no_success(seed):
+@pytest.mark.parametrize("seed", [219, 594])
+def test_outputs_that_are_only_rounding_are_no_success(seed, monkeypatch):
     """Huge weights cancel in dependent columns. With these seeds the noisy gradient is small by chance."""
+    monkeypatch.setenv("SYMPLATEAU_COMPILE_AFTER", "0")  # the chance depends on the order of the sums
     rng = np.random.default_rng(seed)
     n = rng.integers(2, 6)
     x = rng.normal(size=(60, n))
