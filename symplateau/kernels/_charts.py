@@ -17,8 +17,8 @@ def wei_to_xi(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
     """
     w1 = _vectors(w1)
     w2 = _vectors(w2)
-    v1 = np.asarray(v1, dtype=float)
-    v2 = np.asarray(v2, dtype=float)
+    v1 = np.asarray(v1, dtype=float)[()]
+    v2 = np.asarray(v2, dtype=float)[()]
     if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY:
         return _in_blocks(wei_to_xi, [1, 1, 0, 0], w1, w2, v1, v2)
     p = w1.shape[-1]
@@ -39,9 +39,9 @@ def wei_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
     Operations: 11.
     """
     w = _vectors(w)
-    v = np.asarray(v, dtype=float)
+    v = np.asarray(v, dtype=float)[()]
     u = _vectors(u)
-    z = np.asarray(z, dtype=float)
+    z = np.asarray(z, dtype=float)[()]
     if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY:
         return _in_blocks(wei_to_theta, [1, 0, 1, 0], w, v, u, z)
     p = w.shape[-1]
@@ -65,8 +65,8 @@ def wei_jacobian(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
     """
     w1 = _vectors(w1)
     w2 = _vectors(w2)
-    v1 = np.asarray(v1, dtype=float)
-    v2 = np.asarray(v2, dtype=float)
+    v1 = np.asarray(v1, dtype=float)[()]
+    v2 = np.asarray(v2, dtype=float)[()]
     if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY:
         return _in_blocks(wei_jacobian, [1, 1, 0, 0], w1, w2, v1, v2)
     p = w1.shape[-1]
@@ -98,10 +98,10 @@ def center_to_xi(w1: Any, w2: Any, v1: Any, v2: Any, w_star: Any, v_star: Any) -
     """
     w1 = _vectors(w1)
     w2 = _vectors(w2)
-    v1 = np.asarray(v1, dtype=float)
-    v2 = np.asarray(v2, dtype=float)
+    v1 = np.asarray(v1, dtype=float)[()]
+    v2 = np.asarray(v2, dtype=float)[()]
     w_star = _vectors(w_star)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY or w_star.size > _MANY*w_star.shape[-1] or v_star.size > _MANY:
         return _in_blocks(center_to_xi, [1, 1, 0, 0, 1, 0], w1, w2, v1, v2, w_star, v_star)
     t0 = 1/v_star
@@ -123,11 +123,11 @@ def center_to_theta(w: Any, v: Any, u: Any, z: Any, w_star: Any, v_star: Any) ->
     Operations: 22.
     """
     w = _vectors(w)
-    v = np.asarray(v, dtype=float)
+    v = np.asarray(v, dtype=float)[()]
     u = _vectors(u)
-    z = np.asarray(z, dtype=float)
+    z = np.asarray(z, dtype=float)[()]
     w_star = _vectors(w_star)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY or w_star.size > _MANY*w_star.shape[-1] or v_star.size > _MANY:
         return _in_blocks(center_to_theta, [1, 0, 1, 0, 1, 0], w, v, u, z, w_star, v_star)
     t0 = -w_star
@@ -153,10 +153,10 @@ def center_jacobian(w1: Any, w2: Any, v1: Any, v2: Any, w_star: Any, v_star: Any
     """
     w1 = _vectors(w1)
     w2 = _vectors(w2)
-    v1 = np.asarray(v1, dtype=float)
-    v2 = np.asarray(v2, dtype=float)
+    v1 = np.asarray(v1, dtype=float)[()]
+    v2 = np.asarray(v2, dtype=float)[()]
     w_star = _vectors(w_star)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY or w_star.size > _MANY*w_star.shape[-1] or v_star.size > _MANY:
         return _in_blocks(center_jacobian, [1, 1, 0, 0, 1, 0], w1, w2, v1, v2, w_star, v_star)
     p = w1.shape[-1]
@@ -192,8 +192,8 @@ def proposition1_to_xi(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
     """
     w1 = _vectors(w1)
     w2 = _vectors(w2)
-    v1 = np.asarray(v1, dtype=float)
-    v2 = np.asarray(v2, dtype=float)
+    v1 = np.asarray(v1, dtype=float)[()]
+    v2 = np.asarray(v2, dtype=float)[()]
     if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY:
         return _in_blocks(proposition1_to_xi, [1, 1, 0, 0], w1, w2, v1, v2)
     p = w1.shape[-1]
@@ -213,9 +213,9 @@ def proposition1_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
     Operations: 11.
     """
     w = _vectors(w)
-    v = np.asarray(v, dtype=float)
+    v = np.asarray(v, dtype=float)[()]
     u = _vectors(u)
-    z = np.asarray(z, dtype=float)
+    z = np.asarray(z, dtype=float)[()]
     if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY:
         return _in_blocks(proposition1_to_theta, [1, 0, 1, 0], w, v, u, z)
     t0 = -v + z
@@ -237,8 +237,8 @@ def proposition1_jacobian(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
     """
     w1 = _vectors(w1)
     w2 = _vectors(w2)
-    v1 = np.asarray(v1, dtype=float)
-    v2 = np.asarray(v2, dtype=float)
+    v1 = np.asarray(v1, dtype=float)[()]
+    v2 = np.asarray(v2, dtype=float)[()]
     if w1.size > _MANY*w1.shape[-1] or w2.size > _MANY*w2.shape[-1] or v1.size > _MANY or v2.size > _MANY:
         return _in_blocks(proposition1_jacobian, [1, 1, 0, 0], w1, w2, v1, v2)
     p = w1.shape[-1]
@@ -269,8 +269,8 @@ def theorem1_to_xi(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
     """
     w1 = _vectors(w1)
     w2 = _vectors(w2)
-    v1 = np.asarray(v1, dtype=float)
-    v2 = np.asarray(v2, dtype=float)
+    v1 = np.asarray(v1, dtype=float)[()]
+    v2 = np.asarray(v2, dtype=float)[()]
     p = w1.shape[-1]
     t0 = (1/2)*w1
     t1 = (1/2)*w2
@@ -289,9 +289,9 @@ def theorem1_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
     Operations: 7.
     """
     w = _vectors(w)
-    v = np.asarray(v, dtype=float)
+    v = np.asarray(v, dtype=float)[()]
     u = _vectors(u)
-    z = np.asarray(z, dtype=float)
+    z = np.asarray(z, dtype=float)[()]
     if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY:
         return _in_blocks(theorem1_to_theta, [1, 0, 1, 0], w, v, u, z)
     p = w.shape[-1]
@@ -311,8 +311,8 @@ def theorem1_jacobian(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
     """
     w1 = _vectors(w1)
     w2 = _vectors(w2)
-    v1 = np.asarray(v1, dtype=float)
-    v2 = np.asarray(v2, dtype=float)
+    v1 = np.asarray(v1, dtype=float)[()]
+    v2 = np.asarray(v2, dtype=float)[()]
     p = w1.shape[-1]
     eye = np.eye(p)
     t0 = (1/2)*eye

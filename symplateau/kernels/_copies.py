@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._helpers import _MANY, _in_blocks, _spread, _times, _vectors
+from ._helpers import _MANY, _dot, _in_blocks, _spread, _times, _vectors
 
 
 def parting_gain(lam: Any, u: Any, g: Any, H: Any) -> Any:
@@ -15,13 +15,13 @@ def parting_gain(lam: Any, u: Any, g: Any, H: Any) -> Any:
 
     Operations: 8.
     """
-    lam = np.asarray(lam, dtype=float)
+    lam = np.asarray(lam, dtype=float)[()]
     u = _vectors(u)
     g = _vectors(g)
     H = np.asarray(H, dtype=float)
     if lam.size > _MANY or u.size > _MANY*u.shape[-1] or g.size > _MANY*g.shape[-1]:
         return _in_blocks(parting_gain, [0, 1, 1, 2], lam, u, g, H)
-    return (1/2)*lam*(lam - 1)*np.einsum("...i,...i->...", _times(H, u), u) - np.einsum("...i,...i->...", g, u)
+    return (1/2)*lam*(lam - 1)*_dot(_times(H, u), u) - _dot(g, u)
 
 
 def parting_curvatures(lam: Any, k: Any) -> Any:

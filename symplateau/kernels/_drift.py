@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._helpers import _MANY, _in_blocks, _spread, _times, _vectors
+from ._helpers import _MANY, _dot, _in_blocks, _spread, _times, _vectors
 
 
 def drift_forms(a: Any, b: Any, F: Any, G: Any, v_star: Any, H: Any) -> Any:
@@ -16,10 +16,10 @@ def drift_forms(a: Any, b: Any, F: Any, G: Any, v_star: Any, H: Any) -> Any:
     Operations: 14.
     """
     a = _vectors(a)
-    b = np.asarray(b, dtype=float)
-    F = np.asarray(F, dtype=float)
+    b = np.asarray(b, dtype=float)[()]
+    F = np.asarray(F, dtype=float)[()]
     G = _vectors(G)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     if a.size > _MANY*a.shape[-1] or b.size > _MANY or F.size > _MANY or G.size > _MANY*G.shape[-1] or v_star.size > _MANY:
         return _in_blocks(drift_forms, [1, 0, 0, 1, 0, 2], a, b, F, G, v_star, H)
@@ -30,7 +30,7 @@ def drift_forms(a: Any, b: Any, F: Any, G: Any, v_star: Any, H: Any) -> Any:
     batch = np.broadcast(a[..., 0], b, F, G[..., 0], v_star, H[..., 0, 0]).shape
     return (
         _spread((-F*t0)[..., None]*a + (-b*t2)[..., None]*t1, (*batch, p)),
-        _spread(-t2*np.einsum("...i,...i->...", t1, a) - np.einsum("...i,...i->...", G, a), batch),
+        _spread(-t2*_dot(t1, a) - _dot(G, a), batch),
     )
 
 
@@ -40,8 +40,8 @@ def drift_ito(g_w: Any, g_v: Any, v_star: Any) -> Any:
     Operations: 2.
     """
     g_w = _vectors(g_w)
-    g_v = np.asarray(g_v, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    g_v = np.asarray(g_v, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     batch = np.broadcast(g_w[..., 0], g_v, v_star).shape
     return (
         (g_v/v_star)[..., None]*g_w,

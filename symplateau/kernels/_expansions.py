@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._helpers import _MANY, _in_blocks, _spread, _times, _vectors
+from ._helpers import _MANY, _dot, _in_blocks, _spread, _times, _vectors
 
 
 def expansion_at_1(a: Any, b: Any, u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
@@ -16,27 +16,27 @@ def expansion_at_1(a: Any, b: Any, u: Any, c: Any, v_star: Any, H: Any, P: Any, 
     Operations: 38.
     """
     a = _vectors(a)
-    b = np.asarray(b, dtype=float)
+    b = np.asarray(b, dtype=float)[()]
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
-    R = np.asarray(R, dtype=float)
+    R = np.asarray(R, dtype=float)[()]
     if a.size > _MANY*a.shape[-1] or b.size > _MANY or u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
         return _in_blocks(expansion_at_1, [1, 0, 1, 0, 0, 2, 1, 2, 0], a, b, u, c, v_star, H, P, Q, R)
     p = a.shape[-1]
     t0 = 1/v_star
     t1 = R*b
-    t2 = np.einsum("...i,...i->...", P, a)
+    t2 = _dot(P, a)
     t3 = _times(H, a)
     t4 = (1/2)*b - 1/2*c
     t5 = _times(H, u)
     batch = np.broadcast(a[..., 0], b, u[..., 0], c, v_star, H[..., 0, 0], P[..., 0], Q[..., 0, 0], R).shape
     return (
         _spread(t0[..., None]*((-t1)[..., None]*a + (-t1)[..., None]*u + (-t2)[..., None]*a + (-t2)[..., None]*u + (-t4)[..., None]*t3 + (-t4)[..., None]*t5), (*batch, p)),
-        _spread(t0*(-b*t2 - b*np.einsum("...i,...i->...", P, u) - 1/2*np.einsum("...i,...i->...", t3, a) + (1/2)*np.einsum("...i,...i->...", t5, u) - np.einsum("...i,...i->...", _times(Q, a), a) - np.einsum("...i,...i->...", _times(Q, u), a)), batch),
+        _spread(t0*(-b*t2 - b*_dot(P, u) - 1/2*_dot(t3, a) + (1/2)*_dot(t5, u) - _dot(_times(Q, a), a) - _dot(_times(Q, u), a)), batch),
     )
 
 
@@ -46,25 +46,25 @@ def expansion_at_0(a: Any, b: Any, u: Any, c: Any, v_star: Any, H: Any, P: Any, 
     Operations: 37.
     """
     a = _vectors(a)
-    b = np.asarray(b, dtype=float)
+    b = np.asarray(b, dtype=float)[()]
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
-    R = np.asarray(R, dtype=float)
+    R = np.asarray(R, dtype=float)[()]
     if a.size > _MANY*a.shape[-1] or b.size > _MANY or u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
         return _in_blocks(expansion_at_0, [1, 0, 1, 0, 0, 2, 1, 2, 0], a, b, u, c, v_star, H, P, Q, R)
     p = a.shape[-1]
     t0 = 1/v_star
     t1 = R*b
-    t2 = np.einsum("...i,...i->...", P, a)
+    t2 = _dot(P, a)
     t3 = _times(H, a)
     t4 = (1/2)*b + (1/2)*c
     t5 = _times(H, u)
     batch = np.broadcast(a[..., 0], b, u[..., 0], c, v_star, H[..., 0, 0], P[..., 0], Q[..., 0, 0], R).shape
     return (
         _spread(t0[..., None]*(t1[..., None]*a + (-t1)[..., None]*u + t2[..., None]*a + (-t2)[..., None]*u + t4[..., None]*t3 + (-t4)[..., None]*t5), (*batch, p)),
-        _spread(t0*(b*t2 - b*np.einsum("...i,...i->...", P, u) + (1/2)*np.einsum("...i,...i->...", t3, a) - 1/2*np.einsum("...i,...i->...", t5, u) + np.einsum("...i,...i->...", _times(Q, a), a) - np.einsum("...i,...i->...", _times(Q, u), a)), batch),
+        _spread(t0*(b*t2 - b*_dot(P, u) + (1/2)*_dot(t3, a) - 1/2*_dot(t5, u) + _dot(_times(Q, a), a) - _dot(_times(Q, u), a)), batch),
     )

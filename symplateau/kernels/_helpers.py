@@ -24,8 +24,20 @@ def _times(matrix: Any, x: Any) -> Any:
     return np.einsum("...ij,...j->...i", matrix, x)
 
 
+def _dot(x: Any, y: Any) -> Any:
+    return np.vecdot(x, y) if x.size + y.size < _LONG * x.shape[-1] else np.einsum("...i,...i->...", x, y)
+
+
 def _spread(x: Any, shape: Any) -> Any:
     return x if x.shape == shape else x + np.zeros(shape)
+
+
+def _room(parts: Any, axis: int, length: int) -> Any:
+    """Arrays like these, with a longer axis. As one block, their pages are reused from call to call."""
+    shapes = [(*x.shape[:axis], length, *x.shape[axis + 1 :]) for x in parts]
+    ends = np.cumsum([np.prod(shape) for shape in shapes])
+    pieces = zip(np.split(np.empty(ends[-1]), ends[:-1]), shapes, parts, strict=True)
+    return [piece.reshape(shape, order="F" if np.isfortran(x) else "C") for piece, shape, x in pieces]
 
 
 def _in_blocks(kernel: Any, ranks: Any, *arguments: Any) -> Any:
@@ -44,9 +56,7 @@ def _in_blocks(kernel: Any, ranks: Any, *arguments: Any) -> Any:
             )
         )
         parts = found if isinstance(found, tuple) else (found,)
-        results = results or [
-            np.empty_like(x, shape=(*x.shape[:before], length, *x.shape[before + 1 :])) for x in parts
-        ]
+        results = results or _room(parts, before, length)
         for result, part in zip(results, parts, strict=True):
             result[(*[whole] * before, block)] = part
     return tuple(results) if isinstance(found, tuple) else results[0]

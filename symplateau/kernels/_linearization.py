@@ -15,11 +15,11 @@ def linearization(lam: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
 
     Operations: 23.
     """
-    lam = np.asarray(lam, dtype=float)
+    lam = np.asarray(lam, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
-    R = np.asarray(R, dtype=float)
+    R = np.asarray(R, dtype=float)[()]
     if lam.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
         return _in_blocks(linearization, [0, 2, 1, 2, 0], lam, H, P, Q, R)
     p = H.shape[-1]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._helpers import _MANY, _in_blocks, _spread, _times, _vectors
+from ._helpers import _MANY, _dot, _in_blocks, _spread, _times, _vectors
 
 
 def h_at_1(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
@@ -16,20 +16,20 @@ def h_at_1(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     Operations: 21.
     """
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
-    R = np.asarray(R, dtype=float)
+    R = np.asarray(R, dtype=float)[()]
     if u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
         return _in_blocks(h_at_1, [1, 0, 0, 2, 1, 2, 0], u, c, v_star, H, P, Q, R)
     t0 = 1/R
     t1 = 1/v_star
     t2 = _times(H, u)
-    t3 = (1/4)*t0*t1*np.einsum("...i,...i->...", t2, u)
+    t3 = (1/4)*t0*t1*_dot(t2, u)
     a_2 = np.linalg.solve((-t0)[..., None, None]*np.einsum("...i,...j->...ij", P, P) + H + Q, (((1/2)*c*t1)[..., None]*t2 + t3[..., None]*P)[..., None])[..., 0]
-    b_2 = -t0*np.einsum("...i,...i->...", P, a_2) - t3
+    b_2 = -t0*_dot(P, a_2) - t3
     return (
         a_2,
         b_2,
@@ -42,15 +42,15 @@ def leading_at_1(u: Any, c: Any, v_star: Any, H: Any) -> Any:
     Operations: 7.
     """
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     if u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY:
         return _in_blocks(leading_at_1, [1, 0, 0, 2], u, c, v_star, H)
     t0 = _times(H, u)
     t1 = (1/2)/v_star
     f_2 = (c*t1)[..., None]*t0
-    g_2 = t1*np.einsum("...i,...i->...", t0, u)
+    g_2 = t1*_dot(t0, u)
     batch = f_2.shape[:-1]
     return (
         f_2,
@@ -64,12 +64,12 @@ def reduced_at_1(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T:
     Operations: 64.
     """
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
-    R = np.asarray(R, dtype=float)
+    R = np.asarray(R, dtype=float)[()]
     T = np.asarray(T, dtype=float)
     if u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
         return _in_blocks(reduced_at_1, [1, 0, 0, 2, 1, 2, 0, 3], u, c, v_star, H, P, Q, R, T)
@@ -77,7 +77,7 @@ def reduced_at_1(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T:
     t0 = _times(H, u)
     t1 = 1/v_star
     t10 = 1/v_star**2
-    t4 = np.einsum("...i,...i->...", t0, u)
+    t4 = _dot(t0, u)
     t2 = (1/2)*t1
     t6 = (1/4)*t1
     t9 = t1[..., None]*u
@@ -86,10 +86,10 @@ def reduced_at_1(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T:
     t7 = t4*t5*t6
     f_2 = t3
     a_2 = np.linalg.solve((-t5)[..., None, None]*np.einsum("...i,...j->...ij", P, P) + H + Q, (t3 + t7[..., None]*P)[..., None])[..., 0]
-    t8 = np.einsum("...i,...i->...", P, a_2)
+    t8 = _dot(P, a_2)
     b_2 = -t5*t8 - t7
     f_3 = (-R*b_2)[..., None]*t9 + ((1/2)*c*t1)[..., None]*_times(H, a_2) + (-c*t6)[..., None]*np.einsum("...ijk,...j,...k->...i", T, u, u) + (-1/4*t10*(2*b_2*v_star + c**2))[..., None]*t0 + (-t8)[..., None]*t9
-    g_3 = -b_2*t1*np.einsum("...i,...i->...", P, u) - 1/2*c*t10*t4 - t1*np.einsum("...i,...i->...", _times(Q, u), a_2) - 1/6*t1*np.einsum("...ijk,...i,...j,...k->...", T, u, u, u)
+    g_3 = -b_2*t1*_dot(P, u) - 1/2*c*t10*t4 - t1*_dot(_times(Q, u), a_2) - 1/6*t1*np.einsum("...ijk,...i,...j,...k->...", T, u, u, u)
     return (
         f_2 + f_3,
         g_2 + g_3,
@@ -102,20 +102,20 @@ def h_at_0(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any) -> Any:
     Operations: 21.
     """
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
-    R = np.asarray(R, dtype=float)
+    R = np.asarray(R, dtype=float)[()]
     if u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
         return _in_blocks(h_at_0, [1, 0, 0, 2, 1, 2, 0], u, c, v_star, H, P, Q, R)
     t0 = 1/R
     t1 = 1/v_star
     t2 = _times(H, u)
-    t3 = (1/4)*t0*t1*np.einsum("...i,...i->...", t2, u)
+    t3 = (1/4)*t0*t1*_dot(t2, u)
     a_2 = np.linalg.solve((-t0)[..., None, None]*np.einsum("...i,...j->...ij", P, P) + H + Q, (((1/2)*c*t1)[..., None]*t2 + t3[..., None]*P)[..., None])[..., 0]
-    b_2 = -t0*np.einsum("...i,...i->...", P, a_2) - t3
+    b_2 = -t0*_dot(P, a_2) - t3
     return (
         a_2,
         b_2,
@@ -128,15 +128,15 @@ def leading_at_0(u: Any, c: Any, v_star: Any, H: Any) -> Any:
     Operations: 9.
     """
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     if u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY:
         return _in_blocks(leading_at_0, [1, 0, 0, 2], u, c, v_star, H)
     t0 = _times(H, u)
     t1 = (1/2)/v_star
     f_2 = (-c*t1)[..., None]*t0
-    g_2 = -t1*np.einsum("...i,...i->...", t0, u)
+    g_2 = -t1*_dot(t0, u)
     batch = f_2.shape[:-1]
     return (
         f_2,
@@ -150,12 +150,12 @@ def reduced_at_0(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T:
     Operations: 66.
     """
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     H = np.asarray(H, dtype=float)
     P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
-    R = np.asarray(R, dtype=float)
+    R = np.asarray(R, dtype=float)[()]
     T = np.asarray(T, dtype=float)
     if u.size > _MANY*u.shape[-1] or c.size > _MANY or v_star.size > _MANY or P.size > _MANY*P.shape[-1] or R.size > _MANY:
         return _in_blocks(reduced_at_0, [1, 0, 0, 2, 1, 2, 0, 3], u, c, v_star, H, P, Q, R, T)
@@ -163,7 +163,7 @@ def reduced_at_0(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T:
     t0 = _times(H, u)
     t1 = 1/v_star
     t10 = 1/v_star**2
-    t4 = np.einsum("...i,...i->...", t0, u)
+    t4 = _dot(t0, u)
     t2 = (1/2)*t1
     t6 = (1/4)*t1
     t9 = t1[..., None]*u
@@ -172,10 +172,10 @@ def reduced_at_0(u: Any, c: Any, v_star: Any, H: Any, P: Any, Q: Any, R: Any, T:
     t7 = t4*t5*t6
     f_2 = -t3
     a_2 = np.linalg.solve((-t5)[..., None, None]*np.einsum("...i,...j->...ij", P, P) + H + Q, (t3 + t7[..., None]*P)[..., None])[..., 0]
-    t8 = np.einsum("...i,...i->...", P, a_2)
+    t8 = _dot(P, a_2)
     b_2 = -t5*t8 - t7
     f_3 = (-R*b_2)[..., None]*t9 + ((1/2)*c*t1)[..., None]*_times(H, a_2) + (-c*t6)[..., None]*np.einsum("...ijk,...j,...k->...i", T, u, u) + (-1/4*t10*(2*b_2*v_star + c**2))[..., None]*t0 + (-t8)[..., None]*t9
-    g_3 = -b_2*t1*np.einsum("...i,...i->...", P, u) - 1/2*c*t10*t4 - t1*np.einsum("...i,...i->...", _times(Q, u), a_2) - 1/6*t1*np.einsum("...ijk,...i,...j,...k->...", T, u, u, u)
+    g_3 = -b_2*t1*_dot(P, u) - 1/2*c*t10*t4 - t1*_dot(_times(Q, u), a_2) - 1/6*t1*np.einsum("...ijk,...i,...j,...k->...", T, u, u, u)
     return (
         f_2 + f_3,
         g_2 + g_3,
@@ -188,5 +188,5 @@ def first_integral(u: Any, c: Any) -> Any:
     Operations: 3.
     """
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    return -c**2 + np.einsum("...i,...i->...", u, u)
+    c = np.asarray(c, dtype=float)[()]
+    return -c**2 + _dot(u, u)

@@ -18,7 +18,7 @@ def moment_H(weights: Any, x: Any, v_star: Any, l1: Any, phi2: Any) -> Any:
     """
     weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     l1 = _vectors(l1)
     phi2 = _vectors(phi2)
     return np.matmul(x.mT*(v_star[..., None]*l1*phi2*weights)[..., None, :], x)
@@ -32,7 +32,7 @@ def moment_P(weights: Any, x: Any, v_star: Any, l2: Any, phi0: Any, phi1: Any) -
     """
     weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     l2 = _vectors(l2)
     phi0 = _vectors(phi0)
     phi1 = _vectors(phi1)
@@ -47,7 +47,7 @@ def moment_Q(weights: Any, x: Any, v_star: Any, l2: Any, phi1: Any) -> Any:
     """
     weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     l2 = _vectors(l2)
     phi1 = _vectors(phi1)
     return np.matmul(x.mT*((v_star**2)[..., None]*l2*phi1**2*weights)[..., None, :], x)
@@ -73,7 +73,7 @@ def moment_S(weights: Any, x: Any, v_star: Any, l2: Any, phi0: Any, phi2: Any) -
     """
     weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     l2 = _vectors(l2)
     phi0 = _vectors(phi0)
     phi2 = _vectors(phi2)
@@ -88,7 +88,7 @@ def moment_K(weights: Any, x: Any, v_star: Any, l2: Any, phi1: Any, phi2: Any) -
     """
     weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     l2 = _vectors(l2)
     phi1 = _vectors(phi1)
     phi2 = _vectors(phi2)
@@ -103,7 +103,7 @@ def moment_T(weights: Any, x: Any, v_star: Any, l1: Any, phi3: Any) -> Any:
     """
     weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     l1 = _vectors(l1)
     phi3 = _vectors(phi3)
     return np.einsum("...s,...si,...sj,...sk->...ijk", v_star[..., None]*l1*phi3*weights, x, x, x, optimize=True)
@@ -117,7 +117,7 @@ def moment_N(weights: Any, x: Any, v_star: Any, l2: Any, phi2: Any) -> Any:
     """
     weights = _vectors(weights)
     x = np.asarray(x, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    v_star = np.asarray(v_star, dtype=float)[()]
     l2 = _vectors(l2)
     phi2 = _vectors(phi2)
     return np.einsum("...s,...si,...sj,...sk,...sl->...ijkl", (v_star**2)[..., None]*l2*phi2**2*weights, x, x, x, x, optimize=True)

@@ -54,9 +54,9 @@ def ratio_gradient(top: Any, top_slope: Any, bottom: Any, bottom_slope: Any) -> 
 
     Operations: 8.
     """
-    top = np.asarray(top, dtype=float)
+    top = np.asarray(top, dtype=float)[()]
     top_slope = _vectors(top_slope)
-    bottom = np.asarray(bottom, dtype=float)
+    bottom = np.asarray(bottom, dtype=float)[()]
     bottom_slope = _vectors(bottom_slope)
     if top.size > _MANY or top_slope.size > _MANY*top_slope.shape[-1] or bottom.size > _MANY or bottom_slope.size > _MANY*bottom_slope.shape[-1]:
         return _in_blocks(ratio_gradient, [0, 1, 0, 1], top, top_slope, bottom, bottom_slope)

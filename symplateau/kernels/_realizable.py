@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._helpers import _MANY, _in_blocks, _times, _vectors
+from ._helpers import _MANY, _dot, _in_blocks, _times, _vectors
 
 
 def realizable_at_1(u: Any, c: Any, v_star: Any, P: Any, Q: Any, R: Any, S: Any, K: Any, N: Any) -> Any:
@@ -16,11 +16,11 @@ def realizable_at_1(u: Any, c: Any, v_star: Any, P: Any, Q: Any, R: Any, S: Any,
     Operations: 43.
     """
     u = _vectors(u)
-    c = np.asarray(c, dtype=float)
-    v_star = np.asarray(v_star, dtype=float)
+    c = np.asarray(c, dtype=float)[()]
+    v_star = np.asarray(v_star, dtype=float)[()]
     P = _vectors(P)
     Q = np.asarray(Q, dtype=float)
-    R = np.asarray(R, dtype=float)
+    R = np.asarray(R, dtype=float)[()]
     S = np.asarray(S, dtype=float)
     K = np.asarray(K, dtype=float)
     N = np.asarray(N, dtype=float)
@@ -32,11 +32,11 @@ def realizable_at_1(u: Any, c: Any, v_star: Any, P: Any, Q: Any, R: Any, S: Any,
     t8 = (1/8)/v_star**2
     t2 = (1/4)*c*t1
     t6 = (1/2)*t1
-    t4 = np.einsum("...i,...i->...", t3, u)
+    t4 = _dot(t3, u)
     t7 = c*t6
     t5 = t0*t2*t4
     a = np.linalg.solve((-t0)[..., None, None]*np.einsum("...i,...j->...ij", P, P) + Q, (t2[..., None]*np.einsum("...ijk,...j,...k->...i", K, u, u) + (-t5)[..., None]*P)[..., None])[..., 0]
-    b = -t0*np.einsum("...i,...i->...", P, a) + t5
+    b = -t0*_dot(P, a) + t5
     return (
         (b*t7)[..., None]*t3 + (-c**2*t8)[..., None]*np.einsum("...ijkl,...j,...k,...l->...i", N, u, u, u) + t7[..., None]*np.einsum("...ijk,...j,...k->...i", K, a, u),
         b*t4*t6 - c*t8*np.einsum("...ijkl,...i,...j,...k,...l->...", N, u, u, u, u) + t6*np.einsum("...ijk,...i,...j,...k->...", K, a, u, u),

@@ -71,9 +71,10 @@ class NumPy(NumPyArrays, SciPyPrinter):
         return super().prepare(expression.xreplace({form: in_two_steps(form) for form in forms}))
 
     def convert(self, arguments: Sequence[sp.Symbol]) -> Iterator[str]:
-        for a in arguments:
-            is_vector = self.rank(a) == 1
-            yield from [f"{a} = {self.call('_vectors', a)}"] if is_vector else super().convert([a])
+        ranks = list(map(self.rank, arguments))
+        for a, axes, line in zip(arguments, ranks, super().convert(arguments), strict=True):
+            # Beside tensors a scalar is mostly one number, and those compute faster than arrays without axes.
+            yield f"{a} = {self.call('_vectors', a)}" if axes == 1 else line + "[()]" * (any(ranks) > axes)
 
     def shortcut(self, routine: Routine) -> Iterator[str]:
         values = [*dict(routine.steps).values(), *(getattr(o, "entries", o) for o in routine.outputs)]
@@ -106,8 +107,8 @@ class NumPy(NumPyArrays, SciPyPrinter):
         return f"({self.power(base, exponent / 2)})**2"
 
     def _print_Contract(self, expression: sp.Expr) -> str:
-        if len(expression.args) == 2 and self.rank(expression) == 1:
-            return self.call("_times", *expression.args)
+        if len(expression.args) == 2 and self.rank(expression) < 2:
+            return self.call("_times" if self.rank(expression) else "_dot", *expression.args)
         return super()._print_Contract(expression)
 
     def _module_format(self, name: str, register: bool = True) -> str:
