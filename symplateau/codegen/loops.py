@@ -1,5 +1,6 @@
 """The backend of any language that computes on single numbers. A tensor is a flat array, row by row."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -137,6 +138,7 @@ def _flat(indices: Sequence[sp.Symbol]) -> sp.Expr:
     return sp.Add(*(index * p**k for k, index in enumerate(reversed(indices))))
 
 
+@functools.lru_cache(maxsize=256)
 def integer(expression: sp.Expr) -> str:
     """Code for a size or an index, a polynomial, without powers."""
     terms = []

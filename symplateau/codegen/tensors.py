@@ -12,6 +12,7 @@ from typing import Any
 import sympy as sp
 from sympy.printing.precedence import PRECEDENCE
 
+from symplateau.codegen.algebra import gathered
 from symplateau.errors import InputError
 
 
@@ -176,17 +177,7 @@ def differential(expression: sp.Expr, tangent: Callable[[sp.Symbol], sp.Expr]) -
 
 def collect(expression: sp.Expr) -> sp.Expr:
     """Gather the terms of each tensor atom and factor their scalar coefficients."""
-    expression = sp.expand(expression)
-    atoms = [s for s in expression.free_symbols if rank(s)]
-    groups: dict[sp.Expr, list[sp.Expr]] = {}
-    for term in sp.Add.make_args(expression):
-        coefficient, atom = term.as_independent(*atoms, as_Add=False)
-        groups.setdefault(atom, []).append(coefficient)
-    return sp.Add(*(_factored(terms) * atom for atom, terms in groups.items()))
-
-
-def _factored(terms: list[sp.Expr]) -> sp.Expr:
-    return sp.factor(sp.Add(*terms)) if len(terms) > 1 or terms[0].has(sp.Add) else terms[0]
+    return gathered(expression, lambda leaf: any(map(rank, leaf.free_symbols)))
 
 
 def linear_map(expression: sp.Expr, variable: sp.Symbol) -> sp.Expr:

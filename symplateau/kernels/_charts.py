@@ -120,7 +120,7 @@ def center_to_xi(w1: Any, w2: Any, v1: Any, v2: Any, w_star: Any, v_star: Any) -
 def center_to_theta(w: Any, v: Any, u: Any, z: Any, w_star: Any, v_star: Any) -> Any:
     """The center chart (3.5): (w1, w2, v1, v2).
 
-    Operations: 22.
+    Operations: 23.
     """
     w = _vectors(w)
     v = np.asarray(v, dtype=float)[()]
@@ -131,18 +131,18 @@ def center_to_theta(w: Any, v: Any, u: Any, z: Any, w_star: Any, v_star: Any) ->
     if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY or w_star.size > _MANY*w_star.shape[-1] or v_star.size > _MANY:
         return _in_blocks(center_to_theta, [1, 0, 1, 0, 1, 0], w, v, u, z, w_star, v_star)
     t0 = -w_star
-    t1 = v + z
-    t2 = v_star/(v**2 + z**2)
-    t4 = -v + z
+    t1 = v_star/(v**2 + z**2)
+    t4 = (1/2)*v
+    t5 = (1/2)*z
     a = t0 + w
-    t3 = t1*t2
-    t5 = t2*t4
+    t2 = t1*(v + z)
+    t3 = t1*(-v + z)
     batch = np.broadcast(w[..., 0], v, u[..., 0], z, w_star[..., 0], v_star).shape
     return (
-        t3[..., None]*a + (-t5)[..., None]*u + w_star,
-        -t0 + (-t3)[..., None]*u + (-t5)[..., None]*a,
-        _spread((1/2)*t1, batch),
-        _spread(-1/2*t4, batch),
+        t2[..., None]*a + (-t3)[..., None]*u + w_star,
+        -t0 + (-t2)[..., None]*u + (-t3)[..., None]*a,
+        _spread(t4 + t5, batch),
+        _spread(t4 - t5, batch),
     )
 
 
@@ -210,7 +210,7 @@ def proposition1_to_xi(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
 def proposition1_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
     """The proof of Proposition 1 (A.1): (w1, w2, v1, v2).
 
-    Operations: 11.
+    Operations: 12.
     """
     w = _vectors(w)
     v = np.asarray(v, dtype=float)[()]
@@ -218,15 +218,15 @@ def proposition1_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
     z = np.asarray(z, dtype=float)[()]
     if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY:
         return _in_blocks(proposition1_to_theta, [1, 0, 1, 0], w, v, u, z)
-    t0 = -v + z
-    t1 = ((1/2)/v)[..., None]*u
-    t2 = v + z
+    t0 = ((1/2)/v)[..., None]*u
+    t1 = (1/2)*v
+    t2 = (1/2)*z
     batch = np.broadcast(w[..., 0], v, u[..., 0], z).shape
     return (
-        (-t0)[..., None]*t1 + w,
-        (-t2)[..., None]*t1 + w,
-        _spread((1/2)*t2, batch),
-        _spread(-1/2*t0, batch),
+        (v - z)[..., None]*t0 + w,
+        (-v - z)[..., None]*t0 + w,
+        _spread(t1 + t2, batch),
+        _spread(t1 - t2, batch),
     )
 
 
@@ -286,21 +286,21 @@ def theorem1_to_xi(w1: Any, w2: Any, v1: Any, v2: Any) -> Any:
 def theorem1_to_theta(w: Any, v: Any, u: Any, z: Any) -> Any:
     """The proof of Theorem 1: (w1, w2, v1, v2).
 
-    Operations: 7.
+    Operations: 6.
     """
     w = _vectors(w)
     v = np.asarray(v, dtype=float)[()]
     u = _vectors(u)
     z = np.asarray(z, dtype=float)[()]
-    if w.size > _MANY*w.shape[-1] or v.size > _MANY or u.size > _MANY*u.shape[-1] or z.size > _MANY:
-        return _in_blocks(theorem1_to_theta, [1, 0, 1, 0], w, v, u, z)
     p = w.shape[-1]
+    t0 = (1/2)*v
+    t1 = (1/2)*z
     batch = np.broadcast(w[..., 0], v, u[..., 0], z).shape
     return (
         _spread(u + w, (*batch, p)),
         _spread(-u + w, (*batch, p)),
-        _spread((1/2)*(v + z), batch),
-        _spread(-1/2*(-v + z), batch),
+        _spread(t0 + t1, batch),
+        _spread(t0 - t1, batch),
     )
 
 

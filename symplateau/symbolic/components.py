@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import sympy as sp
 
+from symplateau.codegen.algebra import slope_of
 from symplateau.codegen.tensors import IDENTITY, Contract, Outer, Solve, rank
 from symplateau.symbolic import perceptron
 from symplateau.symbolic.charts import THETA, Chart, u, w1, w2, w_star
@@ -64,7 +65,7 @@ def projections(point: Mapping[sp.Symbol, sp.Expr], p: int) -> dict[sp.Symbol, s
 @functools.cache
 def chart_gradient(chart: Chart, share: sp.Expr, p: int) -> list[sp.Expr]:
     loss = perceptron.LOSS.xreplace(projections(perceptron.parameters(chart, share), p))
-    return [loss.diff(offset) for offset in spread(OFFSETS, p)]
+    return [slope_of(loss, offset) for offset in spread(OFFSETS, p)]
 
 
 @functools.cache

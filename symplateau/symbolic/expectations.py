@@ -38,11 +38,13 @@ MOMENTS = {
 # The two moments that vanish because θ* is critical: ∂L1/∂v and ∂L1/∂w over v*.
 CRITICAL = (ell[1] * phi[0], ell[1] * phi[1])
 _FORCES = {tensor("M", 1): CRITICAL[1]}  # (2.2), which need not vanish with several outputs
+_JETS = {*phi, *ell}
 
 
 def jets_of(term: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     """A product's factor that is free of φ and ℓ, and the other."""
-    return term.as_independent(*phi, *ell, as_Add=False)
+    jets, others = sp.sift(sp.Mul.make_args(term), lambda f: f.as_base_exp()[0] in _JETS, binary=True)
+    return sp.Mul(*others), sp.Mul(*jets)
 
 
 def moment(jets: sp.Expr, moments: Mapping[sp.Symbol, sp.Expr] = MOMENTS) -> tuple[sp.Symbol, sp.Expr]:
@@ -53,7 +55,7 @@ def moment(jets: sp.Expr, moments: Mapping[sp.Symbol, sp.Expr] = MOMENTS) -> tup
     for name, scalar in moments.items():
         if jets_of(scalar)[1] == jets:
             return name, scalar
-    orders = [k for k, symbol in enumerate(phi) for _ in range(sp.degree(jets, symbol))]
+    orders = [k for k, symbol in enumerate(phi) for _ in range(jets.as_powers_dict()[symbol])]
     name = tensor(f"M_{''.join(map(str, orders))}", sum(orders))
     return name, jets * v_star ** sum(map(bool, orders))
 
@@ -72,18 +74,20 @@ def expectation(
     vectors: Mapping[sp.Symbol, sp.Symbol] = PROJECTED,
 ) -> sp.Expr:
     """E over x of a polynomial expression of one sample, at a critical θ*."""
+    kinds = dict.fromkeys(_JETS, "jet") | dict.fromkeys([*vectors, x], "x")
+    groups: dict[tuple[sp.Expr, ...], list[sp.Expr]] = {}
+    for term in sp.Add.make_args(sample):
+        parts = sp.sift(sp.Mul.make_args(term), lambda f: kinds.get(f.as_base_exp()[0]))
+        groups.setdefault((sp.Mul(*parts["jet"]), sp.Mul(*parts["x"])), []).append(sp.Mul(*parts[None]))
     named = functools.cache(lambda jets: moment(jets, moments))
     terms = []
-    for term in sp.Add.make_args(sample):
-        rest, jets = jets_of(term)
-        if term == 0 or (jets in CRITICAL and jets not in moments.values()):
+    for (jets, projections), coefficients in groups.items():
+        if coefficients == [0] or (jets in CRITICAL and jets not in moments.values()):
             continue
-        name, scalar = named(jets)
-        rest, projections = rest.as_independent(*vectors, x, as_Add=False)
-        powers = projections.as_powers_dict()
+        (name, scalar), powers = named(jets), projections.as_powers_dict()
         arguments = [vector for projection, vector in vectors.items() for _ in range(powers[projection])]
         assert len(arguments) + powers[x] == rank(name)
-        terms.append(rest * jets / scalar * contract(name, *arguments))
+        terms.append(sp.Mul(sp.Add(*coefficients), jets / scalar, contract(name, *arguments)))
     return collect(sp.Add(*terms))
 
 

@@ -5,7 +5,8 @@ import math
 
 import sympy as sp
 
-from symplateau.codegen.stable import Expm1, Log1p, Stable, stabilize
+from symplateau.codegen.algebra import slope_of
+from symplateau.codegen.stable import Expm1, Log1p, stabilize
 from symplateau.symbolic.smoothness import as_quotients
 
 _LARGEST_TO_FACTOR = 1500  # in a rough measure of the work; more takes seconds
@@ -28,23 +29,6 @@ def _derivative(expression: sp.Expr, variable: sp.Symbol, order: int) -> tuple[s
         # Merging exponentials keeps exp(a) exp(-exp(a)) from becoming inf times 0.
         return _common_exponential(sp.powsimp(slope, combine="exp")), slope
     return (sp.factor_terms(slope), slope) if slope.atoms(sp.Function) else (factored(slope),) * 2
-
-
-@functools.lru_cache(maxsize=4096)
-def slope_of(node: sp.Expr, x: sp.Symbol) -> sp.Expr:
-    """SymPy's `diff`, without its costly question at each node whether the result is zero."""
-    if not node.has(x):
-        return sp.S.Zero
-    if node.is_Add:
-        return sp.Add(*(slope_of(term, x) for term in node.args))
-    if node.is_Mul:
-        slopes = [(k, slope_of(factor, x)) for k, factor in enumerate(node.args) if factor.has(x)]
-        return sp.Add(*(sp.Mul(*node.args[:k], slope, *node.args[k + 1 :]) for k, slope in slopes))
-    if node.is_Pow and node.exp.is_Rational:
-        return node.base ** (node.exp - 1) * slope_of(node.base, x) * node.exp
-    if isinstance(node, Stable | sp.exp):
-        return node.fdiff() * slope_of(node.args[0], x)
-    return node.diff(x)
 
 
 def _common_exponential(total: sp.Expr) -> sp.Expr:

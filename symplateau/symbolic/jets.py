@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from symplateau.codegen.algebra import gathered, nodes
 from symplateau.series.monomials import monomials
 from symplateau.series.series import Series
 
@@ -43,11 +44,11 @@ def homogeneous_parts(
     expressions: Sequence[sp.Expr], weights: Mapping[sp.Symbol, int], order: int
 ) -> list[list[sp.Expr]]:
     """For each expression, its terms of order 0, of order 1, and so on up to `order`."""
-    whole = sp.Tuple(*expressions)
-    symbols = sorted(whole.free_symbols | {*phi, *ell}, key=str)
+    parts = nodes(sp.Tuple(*expressions))
+    symbols = sorted({part for part in parts if part.is_Symbol} | {*phi, *ell}, key=str)
     # The series is in the order of smallness. Its coefficients are polynomials, in the symbols and in the
     # reciprocal of each denominator's constant term.
-    denominators = list(sp.ordered({power.base for power in whole.atoms(sp.Pow) if power.exp < 0}))
+    denominators = list(sp.ordered({part.base for part in parts if part.is_Pow and part.exp < 0}))
     ring, *generators = sp.ring([*symbols, *(sp.Dummy() for _ in denominators)], sp.QQ)
     generator = dict(zip([*symbols, *(("1/", d) for d in denominators)], generators, strict=True))
     values = list(ring.symbols)
@@ -59,7 +60,7 @@ def homogeneous_parts(
     @functools.cache
     def reciprocal(denominator: sp.Expr) -> Series:
         inverse, series = generator["1/", denominator], expand(denominator)
-        values[ring.index(inverse)] = 1 / sp.factor(ring(series.constant).as_expr(*values))
+        values[ring.index(inverse)] = 1 / gathered(ring(series.constant).as_expr(*values))
         return series.compose([(-inverse) ** k * inverse for k in range(order + 1)])[0]
 
     @functools.cache

@@ -10,6 +10,7 @@ from typing import Any
 
 import sympy as sp
 
+from symplateau.codegen.algebra import gathered, slope_of
 from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.stable import Stable
 
@@ -62,9 +63,9 @@ def elementary(expression: sp.Expr) -> sp.Expr:
 @functools.cache
 def centered_orthant() -> sp.Expr:
     """P(a > 0, b > 0) for means of 0: 1/4 at ρ = 0, and its derivative in ρ is that in both means."""
-    slope = elementary(Orthant(h, k).diff(h, k)).subs({h: 0, k: 0, s: sp.sqrt(1 - rho**2)})
-    primitive = sp.integrate(slope, rho)
-    return sp.S(1) / 4 + primitive - primitive.subs(rho, 0)
+    by_angle = s * elementary(Orthant(h, k).diff(h, k)).xreplace({h: 0, k: 0})  # for ρ = sin θ, dρ = s dθ
+    assert by_angle.is_number
+    return sp.S(1) / 4 + by_angle * sp.asin(rho)
 
 
 @functools.cache
@@ -75,8 +76,8 @@ def erf_start(centered: bool) -> dict[tuple[int, int], sp.Expr]:
     value: Any = 4 * Orthant(h, k) - 2 * Normal(h) - 2 * Normal(k) + 1
     standard = {
         (0, 0): value.subs(Orthant(h, k), centered_orthant() if centered else orthant),
-        (1, 0): sp.factor(value.diff(h)) / first,
-        (0, 1): sp.factor(value.diff(k)) / second,
+        (1, 0): gathered(value.diff(h)) / first,
+        (0, 1): gathered(value.diff(k)) / second,
         (1, 1): value.diff(h, k) / (first * second),
     }
     root = sp.Dummy(positive=True)
@@ -104,10 +105,12 @@ def erf_kernel(order: int, centered: bool) -> Kernel:
     steps = [(F[key], entry) for key, entry in erf_start(centered).items() if F[key] != 0]
 
     # F_11 is the exponential of a quadratic in the means, so Leibniz's rule gives its derivatives.
-    (exponential,) = erf_start(False)[1, 1].atoms(sp.exp)
     g: dict[str, Any] = {}
     for name in ("a", "b", "aa", "ab", "bb") if order > 2 else ():
-        value = sp.factor(exponential.args[0].diff(*({"a": mean_a, "b": mean_b}[c] for c in name)))
+        (exponential,) = erf_start(False)[1, 1].atoms(sp.exp)
+        value = gathered(
+            functools.reduce(slope_of, ({"a": mean_a, "b": mean_b}[c] for c in name), exponential.exp)
+        )
         g[name] = 0 if centered and len(name) == 1 else sp.Symbol(f"g_{name}", real=True)
         steps += [(g[name], value)] if g[name] != 0 else []
     for i, j in keys:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import sympy as sp
 
+from symplateau.codegen.algebra import slope_of
 from symplateau.codegen.tensors import IDENTITY, Outer, Solve, collect, linear_map
 from symplateau.symbolic.charts import THETA, XI, Chart, lam, u, v1, v2, v_star, w1, w2, w_star
 from symplateau.symbolic.expectations import A, U, a, x
@@ -45,7 +46,7 @@ def parameters(chart: Chart, share: sp.Expr = lam) -> Mapping[sp.Symbol, sp.Expr
 
 def gradient(loss: sp.Expr = LOSS) -> list[sp.Expr]:
     """∂ℓ/∂θ, in the order (w1, w2, v1, v2)."""
-    return [loss.diff(s1) * x, loss.diff(s2) * x, loss.diff(v1), loss.diff(v2)]
+    return [slope_of(loss, s1) * x, slope_of(loss, s2) * x, slope_of(loss, v1), slope_of(loss, v2)]
 
 
 def flow(chart: Chart, share: sp.Expr = lam, loss: sp.Expr = LOSS) -> list[sp.Expr]:
@@ -56,7 +57,7 @@ def flow(chart: Chart, share: sp.Expr = lam, loss: sp.Expr = LOSS) -> list[sp.Ex
 
 def chart_gradient(loss: sp.Expr) -> list[sp.Expr]:
     """∂ℓ/∂ξ of a loss that is written in the offsets."""
-    return [loss.diff(A) * x, loss.diff(b), loss.diff(U) * x, loss.diff(c)]
+    return [slope_of(loss, A) * x, slope_of(loss, b), slope_of(loss, U) * x, slope_of(loss, c)]
 
 
 def blocks(rows: Sequence[sp.Expr]) -> sp.Matrix:

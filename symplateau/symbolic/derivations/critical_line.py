@@ -4,6 +4,7 @@ import functools
 
 import sympy as sp
 
+from symplateau.codegen.algebra import slope_of
 from symplateau.codegen.page import Page
 from symplateau.symbolic import components, perceptron
 from symplateau.symbolic.charts import SINGULAR_LINE, THETA, lam, v1, v2, v_star
@@ -53,10 +54,11 @@ def _componentwise() -> list[sp.Expr]:
             one_unit = loss.xreplace(dict.fromkeys(out2, 0))
             still = dict.fromkeys([*w1, *w2], 0)
             narrow = [
-                one_unit.diff(s).xreplace(still | dict(zip(out1, base, strict=True))) for s in (*w1, *out1)
+                slope_of(one_unit, s).xreplace(still | dict(zip(out1, base, strict=True)))
+                for s in (*w1, *out1)
             ]
             shares = dict(zip([*out1, *out2], [k * s for k in (lam, 1 - lam) for s in base], strict=True))
-            wide = [loss.diff(s).xreplace(still | shares) for s in (*w1, *w2, *out1, *out2)]
+            wide = [slope_of(loss, s).xreplace(still | shares) for s in (*w1, *w2, *out1, *out2)]
             expected = [k * g for k in (lam, 1 - lam) for g in narrow[:p]] + 2 * narrow[p:]
             gaps += taylor([ours - theirs for ours, theirs in zip(wide, expected, strict=True)], {}, 0)
     return gaps

@@ -4,6 +4,7 @@ import functools
 
 import sympy as sp
 
+from symplateau.codegen.algebra import gathered
 from symplateau.codegen.page import Page
 from symplateau.codegen.tensors import Contract
 from symplateau.manifold import invariant_manifold
@@ -36,7 +37,7 @@ def _slow_manifold() -> dict[sp.Symbol, dict[tuple[int, ...], sp.Expr]]:
     jacobian = sp.Matrix([w, v, apart, v1 / v]).jacobian(THETA)
     chart = [sp.Eq(*pair) for pair in zip((a, v_star + b, u, lam), (w, v, apart, v1 / v), strict=True)]
     (point,) = sp.solve(chart, THETA, dict=True)
-    field = (-jacobian * sp.Matrix([loss.diff(name) for name in THETA])).xreplace(point).applyfunc(sp.factor)
+    field = (-jacobian * sp.Matrix([loss.diff(name) for name in THETA])).xreplace(point).applyfunc(gathered)
     manifold = invariant_manifold(
         list(field), [a, b, u, lam], "center", 3, at={a: 0, b: 0, u: 0, lam: lam}, parameters=[_SMALL],
         over=[u, lam], assume=[R > 0, Q > 0, Q * R > P**2],

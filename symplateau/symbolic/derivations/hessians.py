@@ -4,6 +4,7 @@ import functools
 
 import sympy as sp
 
+from symplateau.codegen.algebra import slope_of
 from symplateau.codegen.page import Page
 from symplateau.codegen.tensors import Blocks
 from symplateau.symbolic import components, perceptron
@@ -105,7 +106,7 @@ def _vector_blocks() -> list[sp.Expr]:
         point = dict(zip([*w1, *w2], [*us, *(-s for s in us)], strict=True))
         for first, second, whole, z in zip(out1, out2, base, zs, strict=True):
             point |= {first: lam * whole + z / 2, second: (1 - lam) * whole - z / 2}
-        rows = taylor([loss.xreplace(point).diff(z) for z in zs], dict.fromkeys([*us, *zs], 1), 1)
+        rows = taylor([slope_of(loss.xreplace(point), z) for z in zs], dict.fromkeys([*us, *zs], 1), 1)
         slopes = sp.symbols("l1_:2", real=True)
         gaps += [
             row - k * phi[1] * components.dot_x(OFFSETS[2], p) for row, k in zip(rows, slopes, strict=True)

@@ -5,10 +5,12 @@ from collections.abc import Callable
 import numpy as np
 import sympy as sp
 
+from symplateau.codegen.algebra import gathered, slope_of
 from symplateau.codegen.kernel import Kernel
 from symplateau.codegen.page import Page, latex
 from symplateau.codegen.tensors import Product, Transposed
 from symplateau.symbolic.explicit import evaluate
+from symplateau.symbolic.jets import Ell, Phi
 from symplateau.symbolic.result import Named
 
 POSITION = 200
@@ -98,10 +100,12 @@ def _on_matrices(expression: sp.Expr, values: dict[sp.Symbol, sp.Matrix]) -> sp.
 
 def direct_gap(rules: dict[sp.Symbol, sp.Expr]) -> list[sp.Expr]:
     """The rules' Hd for a small network, less the Hessian of its loss times d."""
-    ell, z = sp.Function("ell"), sp.Dummy()
 
     def derivative(function: Callable[..., sp.Expr], order: int, at: sp.Matrix) -> sp.Matrix:
-        return at.applyfunc(lambda entry: function(z).diff(z, order).subs(z, entry))
+        return at.applyfunc(lambda entry: function(order, entry))
+
+    def gradient(function: sp.Expr, weights: sp.Matrix) -> sp.Matrix:
+        return weights.applyfunc(lambda weight: slope_of(function, weight))
 
     def matrix(name: str, rows: int, columns: int) -> sp.Matrix:
         return sp.Matrix(rows, columns, sp.symbols(f"{name}_:{rows * columns}"))
@@ -110,25 +114,19 @@ def direct_gap(rules: dict[sp.Symbol, sp.Expr]) -> list[sp.Expr]:
     signal, tangent = matrix("x", 2, 1), sp.zeros(2, 1)
     for layer in layers:
         sums = layer[W] * signal
-        layer |= {x: signal, Rx: tangent, phi1: derivative(phi, 1, sums), phi2: derivative(phi, 2, sums)}
+        layer |= {x: signal, Rx: tangent, phi1: derivative(Phi, 1, sums), phi2: derivative(Phi, 2, sums)}
         layer[Rv] = _on_matrices(rules[Rv], layer)
-        signal, tangent = sums.applyfunc(phi), _on_matrices(rules[Ru], layer)
-    loss = ell(signal[0])
-    slope = sp.Add(*(layer[W].applyfunc(loss.diff).vec().dot(layer[D].vec()) for layer in layers))
-    back, tangent = derivative(ell, 1, signal), derivative(ell, 2, signal) * tangent
+        signal, tangent = derivative(Phi, 0, sums), _on_matrices(rules[Ru], layer)
+    loss = Ell(0, signal[0])
+    slope = sp.Add(*(gradient(loss, layer[W]).vec().dot(layer[D].vec()) for layer in layers))
+    back, tangent = derivative(Ell, 1, signal), derivative(Ell, 2, signal) * tangent
     gaps = []
     for layer in reversed(layers):
         layer |= {b: back, Rb: tangent, delta: layer[phi1].multiply_elementwise(back)}
         layer[Rdelta] = _on_matrices(rules[Rdelta], layer)
-        gaps += list(_on_matrices(rules[Hd], layer) - layer[W].applyfunc(slope.diff))
+        gaps += list(_on_matrices(rules[Hd], layer) - gradient(slope, layer[W]))
         back, tangent = layer[W].T * layer[delta], _on_matrices(rules[Rbelow], layer)
-    return [sp.expand(gap.replace(lambda e: isinstance(e, sp.Subs), _named)) for gap in gaps]
-
-
-def _named(derivative: sp.Subs) -> sp.Symbol:
-    """A plain symbol for f⁽ᵏ⁾ at a point, as SymPy compares these by their dummy variables too."""
-    inner = derivative.expr
-    return sp.Symbol(f"{inner.expr.func}{inner.derivative_count}({derivative.point[0]})")
+    return list(map(gathered, gaps))
 
 
 def _diagonal(rules: dict[sp.Symbol, sp.Expr]) -> sp.Expr:
