@@ -96,7 +96,7 @@ class _Compiled:
     def __init__(self, problem: Problem, start: Array) -> None:
         self.sums: Any = problem.sums
         self.exact, self.refines = problem.exact, not problem.exact and problem.data.refines
-        self.penalty = problem.penalty if problem.penalty.any() else None
+        self.penalty = problem.penalty if problem.penalized else None
         if self.exact:
             pairs = CompiledPairs(self.sums.layout, self.sums.scale)
             self.total: Any = pairs if pairs.ready(ahead=np.inf) else None
@@ -119,5 +119,6 @@ class _Compiled:
         return gradient if self.penalty is None else gradient + self.penalty * theta
 
     def hessian(self, theta: Array) -> Array:
-        hessian = self.sums.hessian(theta) if self.exact else self.sums.hessian(theta, ahead=np.inf)
+        # The few Jacobians of an exact problem would not repay compiling.
+        hessian = self.sums.hessian(theta, **({"compiled": False} if self.exact else {"ahead": np.inf}))
         return hessian if self.penalty is None else hessian + np.diag(self.penalty)

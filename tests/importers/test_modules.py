@@ -219,12 +219,12 @@ def test_shapes_that_broadcast():
         (lambda o, y: (o[:, 0] - y).abs().mean(), False),
     ]:
         assert bool(training_of(spl.from_torch(module, X, y, loss)[0]).broadcast()) == broadcasts
-    # However well the model fits, only the user can say that the loop pairs them.
     with pytest.warns(UserWarning, match="each output with every target.*as the loop has it"):
-        imported, theta = spl.from_torch(spl.to_torch(module, np.eye(17)[1]), X, y, nn.MSELoss())
-    assert imported.loss(theta) == pytest.approx(2 * y.var(correction=0).item())
+        imported, theta = spl.from_torch(spl.to_torch(module, np.zeros(17)), X, y, nn.MSELoss())
     assert "as the loop has it" in spl.diagnose(imported, theta).causes[0].remedy
-    assert spl.from_torch(module, X, y, "mse")[0].loss(theta) == 0
+    with pytest.warns(UserWarning, match="paired"):
+        imported, theta = spl.from_torch(spl.to_torch(module, np.eye(17)[1]), X, y, nn.MSELoss())
+    assert imported.loss(theta) == 0
 
 
 def test_outputs_their_loss_and_weights_that_are_nan():

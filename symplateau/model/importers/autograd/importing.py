@@ -1,5 +1,6 @@
 """Build the objective of a module, and check it against the module itself."""
 
+import dataclasses
 import math
 import warnings
 from typing import Any
@@ -26,6 +27,7 @@ _BATCH_BYTES = {"cpu": 2**25}  # of a batch's activations; more makes it no fast
 _ACCELERATOR_BYTES = 2**30  # an accelerator needs large batches to keep busy
 _PER_WEIGHT = 8  # bytes at least, as every batch also adds up a whole gradient
 _ADDITIVE = 100  # roundings by which a loss may change when its batches are split
+_LEARNED = 0.95  # of a constant's loss: a model that does better has seen which target goes with which input
 
 
 def imported(
@@ -49,6 +51,10 @@ def imported(
     objective.is_smooth, objective.unit_layers = all(call.is_smooth for call in trace.calls), unit_layers
     batch_size = given[0].size if is_loader else None
     _choose_batches(objective, batch_size)
+    if _was_squeezed(objective, trace):
+        objective.criterion = dataclasses.replace(criterion, broadcasts=False)
+        objective.batches, trace = data.like(given, objective.batches[0]), _first_trace(objective)
+        _choose_batches(objective, batch_size)
     _warn_of_broadcasting(objective, trace)
 
     # A step on the sum over one batch sees the whole weight decay, but only its share of the loss.
@@ -133,8 +139,36 @@ def _choose_batches(objective: TorchObjective, loader_size: int | None) -> None:
         objective.total = 0 if abs(mean - split_mean) <= tolerance else sum(batch.size for batch in regular)
 
 
+def _was_squeezed(objective: TorchObjective, trace: Trace) -> bool:
+    """Whether the criterion would broadcast, though the model cannot have been trained that way."""
+    first = objective.batches[0]
+    output: Any = getattr(trace.output, "result", None)
+    if not (objective.criterion.broadcasts and torch.is_tensor(output) and torch.is_tensor(first.targets)):
+        return False
+    if {output.shape[1:], first.targets.shape[1:]} != {(), (1,)}:
+        return False
+    paired = dataclasses.replace(objective.criterion, broadcasts=False)
+
+    def losses(batch: Batch, weight: float) -> Array:
+        outputs, targets = objective.model.forward(batch.inputs), batch.targets.double()
+        constants = [
+            torch.full_like(outputs, float(c)) for c in (outputs.mean(), targets.mean(), targets.median())
+        ]
+        return weight * np.array([paired(values, batch.targets).item() for values in (outputs, *constants)])
+
+    own, *constants = np.sum(list(objective.each_batch(objective.leaves(objective.start), losses)), axis=0)
+    if squeezed := bool(own < min(constants) - (1 - _LEARNED) * abs(min(constants))):
+        warnings.warn(
+            "The outputs and the targets differ in shape, and this loss would compare each output with every "
+            "target. The model has learned more than such a loss can teach, so they are paired. To say which "
+            "you mean, pass the loss as your training loop has it: lambda out, y: loss(out.squeeze(), y).",
+            stacklevel=4,
+        )
+    return squeezed
+
+
 def _warn_of_broadcasting(objective: TorchObjective, trace: Trace) -> None:
-    """Only the user knows whether the training loop reshapes the outputs before it calls the criterion."""
+    """Of a model that has not learned, only the user knows whether the loop reshapes its outputs."""
     outputs: Any = getattr(trace.output, "result", None)
     targets = objective.few.targets
     if not (objective.criterion.broadcasts and torch.is_tensor(outputs) and torch.is_tensor(targets)):
