@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from ._helpers import _MANY, _in_blocks, _spread, _vectors
+from ._helpers import _MANY, _in_blocks, _reflected, _spread, _vectors
 
 
 def tanh(a: Any) -> Any:
@@ -333,7 +333,7 @@ def gelu(a: Any) -> Any:
     if a.size > _MANY:
         return _in_blocks(gelu, [0], a)
     t0 = (1/2)*a
-    return t0*scipy.special.erfc(-1.4142135623730951*t0)
+    return t0*_reflected(scipy.special.erfc, -1.4142135623730951*t0)
 
 
 def gelu_jet1(a: Any) -> Any:
@@ -345,7 +345,7 @@ def gelu_jet1(a: Any) -> Any:
     if a.size > _MANY:
         return _in_blocks(gelu_jet1, [0], a)
     t0 = 0.7071067811865476*a
-    t1 = (1/2)*scipy.special.erfc(-t0)
+    t1 = (1/2)*_reflected(scipy.special.erfc, -t0)
     return (
         a*t1,
         0.5641895835477563*t0*np.exp(-1/2*a**2) + t1,
@@ -362,7 +362,7 @@ def gelu_jet2(a: Any) -> Any:
         return _in_blocks(gelu_jet2, [0], a)
     t1 = 0.7071067811865476*a
     t3 = (1/2)*a**2
-    t2 = (1/2)*scipy.special.erfc(-t1)
+    t2 = (1/2)*_reflected(scipy.special.erfc, -t1)
     t4 = 0.5641895835477563*np.exp(-t3)
     return (
         a*t2,
@@ -381,7 +381,7 @@ def gelu_jet3(a: Any) -> Any:
         return _in_blocks(gelu_jet3, [0], a)
     t1 = 0.7071067811865476*a
     t3 = (1/2)*a**2
-    t2 = (1/2)*scipy.special.erfc(-t1)
+    t2 = (1/2)*_reflected(scipy.special.erfc, -t1)
     t4 = 0.5641895835477563*np.exp(-t3)
     t5 = 1.4142135623730951*t4
     return (

@@ -13,9 +13,10 @@ _LONG = 100  # points in a loop that outweigh NumPy's cost of starting it
 
 
 def _vectors(x: Any) -> Any:
-    """Many vectors lie entry by entry in memory, so that NumPy's inner loops run over the batch."""
+    """A block of vectors lies entry by entry in memory, so that NumPy's inner loops run over the batch."""
     x = np.asarray(x, dtype=float)
-    return np.asfortranarray(x) if x.size > _LONG * x.shape[-1] and x.strides[-1] == x.itemsize else x
+    is_block = x.ndim > 1 and _LONG < x.size // x.shape[-1] <= _MANY and x.strides[-1] == x.itemsize
+    return np.asfortranarray(x) if is_block else x
 
 
 def _times(matrix: Any, x: Any) -> Any:
@@ -26,6 +27,11 @@ def _times(matrix: Any, x: Any) -> Any:
 
 def _dot(x: Any, y: Any) -> Any:
     return np.vecdot(x, y) if x.size + y.size < _LONG * x.shape[-1] else np.einsum("...i,...i->...", x, y)
+
+
+def _reflected(erfc: Any, x: Any) -> Any:
+    """erfc(x). On many numbers of one sign, SciPy's mispredicts fewer branches."""
+    return erfc(x) if x.size < _BLOCK // 4 else np.copysign(erfc(np.abs(x)), x) + 2.0 * np.signbit(x)
 
 
 def _spread(x: Any, shape: Any) -> Any:

@@ -110,7 +110,10 @@ def test_kernels_broadcast_over_batches_and_take_integer_lists(name):
 def test_a_large_batch_gives_what_its_points_give_alone(name, batches, order):
     kernel, rng = getattr(kernels, name), np.random.default_rng(0)
     tails = [(2,) * rank(argument) for argument in definitions()[name].arguments]
-    values = [rng.uniform(1, 2, (*b, *tail)).copy(order) for b, tail in zip(batches, tails, strict=True)]
+    values = [
+        rng.uniform(-9 if "gelu" in name else 1, 2, (*b, *tail)).copy(order)
+        for b, tail in zip(batches, tails, strict=True)
+    ]
     batch, results = np.broadcast_shapes(*batches), kernel(*values)
     for index in [
         (0,) * len(batch),

@@ -115,7 +115,7 @@ class NumPy(NumPyArrays, SciPyPrinter):
         return super()._module_format(name, register).replace("numpy.", "np.")
 
     def _print_Erfc(self, expression: sp.Expr) -> str:
-        return self.call(self._module_format("scipy.special.erfc"), *expression.args)
+        return self.call("_reflected", self._module_format("scipy.special.erfc"), *expression.args)
 
     def _print_LambertW(self, expression: sp.Expr) -> str:
         # SciPy's result is complex even where it is real.
