@@ -123,13 +123,24 @@ class RecallingLoss(SampledLoss):
         vars(self).update(vars(plain))  # it shares the compiled code
         self._last: tuple[Data, bytes, Pass] | None = None
 
+    def _kept(self, samples: Data, theta: Array) -> tuple[Pass, ...]:
+        """The last pass, if it was on these samples and at this θ."""
+        last = self._last
+        return last[2:] if last and last[0] is samples and last[1] == theta.tobytes() else ()
+
     def _passes(
         self, samples: Data, theta: Array, order: int, loss_order: int | None = None
     ) -> Iterator[Pass]:
-        key = theta.tobytes()
-        if not (self._last and self._last[0] is samples and self._last[1] == key):
-            block, *more = islice(blocks(self.network, samples, self.scale), 2)
-            if more or not order:  # several blocks would fill the memory
-                return super()._passes(samples, theta, order, loss_order)
-            self._last = samples, key, backpropagate(self.network, self.loss_function, theta.copy(), block, 2)
-        return iter(self._last[2:])
+        if kept := self._kept(samples, theta):
+            return iter(kept)
+        block, *more = islice(blocks(self.network, samples, self.scale), 2)
+        if more or not order:  # several blocks would fill the memory
+            return super()._passes(samples, theta, order, loss_order)
+        state = backpropagate(self.network, self.loss_function, theta.copy(), block, 2)
+        self._last = samples, theta.tobytes(), state
+        return iter([state])
+
+    def hessian(self, theta: Array, ahead: float = 0) -> Array:
+        if len(self.network.activations) == 1 and (kept := self._kept(self.samples(theta), theta)):
+            return dense_hessian(self.network, kept)
+        return super().hessian(theta, ahead)
