@@ -13,8 +13,8 @@ from symplateau.errors import AssumptionError
 from symplateau.examples import example1
 from symplateau.model import Data, Network, Problem
 from symplateau.plateau import Plateau, find_plateau
+from symplateau.plateau.narrower import varied
 from symplateau.plateau.shares import split_unit
-from symplateau.plateau.split import varied
 
 _SHARES = ([0.2, 0.5, 0.3], [0.7, 0.6, -0.3], [1.9, -0.4, -0.5], [0.4, 0.0, 0.6], [2.2, -0.3, -0.5, -0.4])
 _FLAT = 1e-12  # a scaled eigenvalue below this is rounding

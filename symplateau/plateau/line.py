@@ -11,9 +11,10 @@ from symplateau.model import Problem
 from symplateau.model.scales import brought_to_scale
 from symplateau.plateau.higher_orders import judge_by_higher_orders
 from symplateau.plateau.instability import UnstableDirections, unstable_directions
+from symplateau.plateau.narrower import narrow_minimum, varied
 from symplateau.plateau.rule import Judgement, Verdict
 from symplateau.plateau.shares import exact_shares
-from symplateau.plateau.split import SplitUnit, merged_penalty, narrow_minimum, varied
+from symplateau.plateau.split import SplitUnit, merged_penalty
 
 # These load SymPy, mpmath or SciPy's integrators, so the methods import them on first use.
 if TYPE_CHECKING:

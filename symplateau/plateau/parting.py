@@ -9,9 +9,10 @@ from symplateau.errors import AssumptionError
 from symplateau.model import Problem
 from symplateau.plateau.escape_time import escape_time
 from symplateau.plateau.higher_orders import judge_by_higher_orders
+from symplateau.plateau.narrower import narrow_minimum, varied
 from symplateau.plateau.rule import Judgement
 from symplateau.plateau.shares import exact_shares, split_unit
-from symplateau.plateau.split import SplitUnit, merged_penalty, narrow_minimum, varied
+from symplateau.plateau.split import SplitUnit, merged_penalty
 from symplateau.validation import Array
 
 

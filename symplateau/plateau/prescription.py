@@ -14,8 +14,8 @@ from symplateau.model.backprop import backpropagate
 from symplateau.model.protocols import ROUNDINGS
 from symplateau.optimize.newton import eigh
 from symplateau.plateau.line import Plateau
+from symplateau.plateau.narrower import minimum_near, recalling
 from symplateau.plateau.per_sample import sample_gradients
-from symplateau.plateau.split import minimum_near, recalling
 from symplateau.validation import EPS, Array
 
 _INDEPENDENT = 1e-14  # the least eigenvalue of the rows' products, beside the largest: 50 roundings

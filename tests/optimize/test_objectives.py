@@ -13,7 +13,16 @@ from symplateau.curvature import SymmetricOperator
 from symplateau.curvature.preconditioners import Preconditioner
 from symplateau.estimate import Estimate
 from symplateau.model.protocols import Objective, Rounding
-from symplateau.optimize import Meter, Metered, descend, lbfgs, local_minimum, newton, newton_search
+from symplateau.optimize import (
+    Meter,
+    Metered,
+    descend,
+    lbfgs,
+    local_minimum,
+    newton,
+    newton_search,
+    search_minimum,
+)
 
 
 class Function(Objective):
@@ -175,6 +184,19 @@ def test_outputs_that_are_only_rounding_are_no_success(seed, monkeypatch):
     problem = spl.Problem(spl.Network([x.shape[1], 1]), spl.Data(x, y))
     with pytest.raises(spl.ConvergenceError):
         spl.minimize(problem, rng.normal(size=problem.size) * 10 ** rng.uniform(8, 22), max_evaluations=500)
+
+
+def test_a_search_goes_on_if_it_cannot_finish_early():
+    objective, tried = rosenbrock(4), []
+
+    def finish(theta):
+        tried.append(theta)
+        if len(tried) == 1:
+            raise spl.AssumptionError("Not yet.")
+        return local_minimum(objective, theta)
+
+    np.testing.assert_allclose(search_minimum(objective, np.ones(4), finish).theta, 1.1, rtol=1e-13)
+    np.testing.assert_allclose(tried[1], 1.1, rtol=1e-10)
 
 
 def test_a_large_search_spends_little_on_hessians():

@@ -18,10 +18,10 @@ from symplateau import examples
 from symplateau.claims import cases, statements
 from symplateau.claims.predictions import full_escape_time
 from symplateau.plateau.coordinates import Coordinates
+from symplateau.plateau.narrower import varied
 from symplateau.plateau.parting import time_to_part
 from symplateau.plateau.rule import Signs, judge
 from symplateau.plateau.shares import exact_shares
-from symplateau.plateau.split import varied
 from symplateau.series.balls import Balls
 
 INPUTS = np.random.default_rng(0).normal(size=(60, 2))
