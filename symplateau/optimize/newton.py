@@ -1,5 +1,6 @@
 """Newton's method in a trust region, on the dense Hessian."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from symplateau.optimize.scaling import Natural
 from symplateau.validation import EPS, Array
 
 _SMALL = 25  # rows; more would wake the threads of SciPy's BLAS, which compete with NumPy's
+_CRAWLING = 50  # steps; most searches need 10 to 20, and longer steps sooner may leave the start's basin
 _SETTLED = 1e-12  # of the loss, in one step: two of Newton's then reach rounding
 _QUASI_HESSIANS, _QUASI_STEPS = 10, 100  # L-BFGS gives way once it has cost what Newton's method would
 
@@ -23,8 +25,8 @@ _QUASI_HESSIANS, _QUASI_STEPS = 10, 100  # L-BFGS gives way once it has cost wha
 class Newton:
     """Each step minimizes the loss's quadratic model within a radius, in natural units.
 
-    A small first `radius` keeps the search in the basin of its start. It takes no preconditioner. A step that
-    gains less than the model promised is corrected once, with the gradient at its end.
+    A small first `radius` keeps the search in the basin of its start. It takes no preconditioner. In a long run,
+    a step that gains less than the model promised is corrected once, with the gradient at its end.
 
     References
     ----------
@@ -37,7 +39,7 @@ class Newton:
     def points(self, view: Metered, start: Point, A: Preconditioner) -> Iterator[Point]:
         point, radius, free, moved, last_full_step = start, self.radius, view.free, 0.0, 0.0
         units = A.units_at(start.theta) if isinstance(A, Natural) else view.natural_units(start.theta)
-        while len(free):
+        for steps in itertools.count() if len(free) else ():
             if moved > 1:
                 units, moved = view.natural_units(point.theta), 0.0
             values, axes = scaled_spectrum(view.hessian(point.theta), units, free)
@@ -52,7 +54,7 @@ class Newton:
                 if not 0.75 < agreement < 1.25:  # perhaps only by rounding
                     agreement = view.gain(point, trial) / expected
                 is_full = values[0] > 0 and length < radius and agreement > 0.75
-                if trial is not None and agreement <= 0.75:
+                if steps >= _CRAWLING and trial is not None and agreement <= 0.75:
                     # In a curved valley a straight step climbs the side. The same Hessian leads back
                     # down, damped so as to go at most half as far.
                     surprise = trial.gradient.dot(axes) - slopes - values * step
