@@ -58,12 +58,15 @@ class SampledLoss(SampleSums):
     def work(self) -> float:
         return len(self.data) * (self.network.size + _UNIT_WORK * sum(self.network.sizes[1:]))
 
-    def estimate(self, theta: Array, statistic: Callable[[Data], Any]) -> Estimate:
+    def require_error_bars(self) -> None:
         if self.data.error >= 1:  # every replicate may have missed a peak, so their spread says nothing
             raise LimitError(
                 "The Sobol points are too few to resolve the teacher, so nothing on them has an error bar. "
                 "Give Data.gaussian more `samples`."
             )
+
+    def estimate(self, theta: Array, statistic: Callable[[Data], Any]) -> Estimate:
+        self.require_error_bars()
         return self.samples(theta).estimate(statistic)
 
     def evaluate(self, theta: Any, order: int, domain: Domain, digits: int | None) -> Derivatives:

@@ -25,8 +25,8 @@ _QUASI_HESSIANS, _QUASI_STEPS = 10, 100  # L-BFGS gives way once it has cost wha
 class Newton:
     """Each step minimizes the loss's quadratic model within a radius, in natural units.
 
-    A small first `radius` keeps the search in the basin of its start. It takes no preconditioner. In a long run,
-    a step that gains less than the model promised is corrected once, with the gradient at its end.
+    A small first `radius` keeps the search in the basin of its start. It takes no preconditioner.
+    In a long run, a step that gains less than promised is corrected once, with the gradient at its end.
 
     References
     ----------

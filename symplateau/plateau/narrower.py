@@ -38,6 +38,8 @@ def recalling(problem: Problem) -> Problem:
 
 def narrow_minimum(problem: Problem, start: Array, layer: int, unit: int) -> Minimum:
     """The nondegenerate minimizer that a search from `start` finds, at which the unit has v* ≠ 0."""
+    if not problem.exact:  # no search could end well without them
+        problem.sums.require_error_bars()
     problem = recalling(problem)
     finish = functools.partial(minimum_near, problem, start, layer, unit)
     if problem.exact and (reduction := problem.reduced(start)):
