@@ -8,7 +8,8 @@ so a ratio near 1 is the best to hope for there. The rows are in calls/.
 
 Each row has a process of its own with an empty cache, so the first call at the smallest size includes imports
 and compilation. Later calls are in compiled code wherever a long run would get there. Peak memory is that of
-the process, before any peer is loaded.
+the process, before any peer is loaded. The later calls of both sides are timed after all the first ones, as
+the cost of a temporary array depends on what the process has allocated before.
 """
 
 import importlib
@@ -61,9 +62,10 @@ def measure_ours(job):
     os.environ.pop("SYMPLATEAU_COMPILE_AFTER", None)
     first, result = time_ours(job)
     os.environ["SYMPLATEAU_COMPILE_AFTER"] = "0"
-    later = later_seconds(lambda: time_ours(job)[0])
+    if first < LONG:
+        time_ours(job)  # which compiles
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return result, [first, later, peak]
+    return result, first, peak
 
 
 def measure_peer(peer, ours, is_limit):
@@ -87,10 +89,11 @@ def measure_row(name, count):
     for size in entry.sizes[:count]:
         jobs.append(entry.prepare(size))
         measured.append(measure_ours(jobs[-1]))
-    return [
-        [*figures, measure_peer(job.peer(result), result, entry.is_limit)]
-        for job, (result, figures) in zip(jobs, measured, strict=True)
-    ]
+    rows = []
+    for job, (result, first, peak) in zip(jobs, measured, strict=True):
+        later = later_seconds(lambda job=job: time_ours(job)[0])
+        rows.append([first, later, peak, measure_peer(job.peer(result), result, entry.is_limit)])
+    return rows
 
 
 def run(arguments, folder):
