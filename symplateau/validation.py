@@ -149,7 +149,7 @@ def choice(value: Any, options: Collection[T], name: str) -> T:
 
 def instance(value: Any, kind: type[T], name: str) -> T:
     """An instance of `kind`."""
-    if not isinstance(value, kind):
+    if kind not in type(value).__mro__ and not isinstance(value, kind):  # the second is slow for a protocol
         raise InputError(f"`{name}` must be a {kind.__name__}, not a {type(value).__name__}.")
     return value
 

@@ -73,12 +73,21 @@ class _Memory:
     """
 
     def __init__(self, pairs: int, size: int) -> None:
-        self.moves, self.changes = np.zeros((2, pairs, size))
-        self.inverse, self.curvatures = np.zeros((pairs, pairs)), np.zeros(pairs)
-        self.count, self.rate = 0, 0.0
+        self.pairs, self._ring, self.rate = pairs, np.zeros((2, pairs, size)), 0.0
+        self.clear()
 
     def clear(self) -> None:
-        self.inverse[:], self.count = 0, 0
+        self.moves, self.changes = self._ring[:, :0]
+        self.inverse, self.curvatures, self.count = np.zeros((0, 0)), np.zeros(0), 0
+
+    def _grow(self) -> None:
+        """Use a few more rows of the ring, so that a short run does not pay for all of them."""
+        used = len(self.moves)
+        rows = min(self.pairs, used + _FEWEST_PAIRS)
+        self.moves, self.changes = self._ring[:, :rows]
+        inverse, self.inverse = self.inverse, np.zeros((rows, rows))
+        self.inverse[:used, :used] = inverse
+        self.curvatures = np.concatenate([self.curvatures, np.zeros(rows - used)])
 
     def add(self, move: Array, change: Array, A: Preconditioner) -> None:
         length = norm(A.apply_transpose(change))
@@ -88,7 +97,9 @@ class _Memory:
         move, change = move / length, change / length
         if not (curvature := float(move.dot(change))) > 0:
             return
-        slot, inverse = self.count % len(self.moves), self.inverse
+        if self.count == len(self.moves) < self.pairs:
+            self._grow()
+        slot, inverse = self.count % self.pairs, self.inverse
         self.moves[slot], self.changes[slot] = move, change
         inverse[slot] = 0  # forgets the oldest pair, whose column holds nothing else
         inverse[:, slot] = inverse.dot(self.moves.dot(change)) / -curvature
@@ -98,7 +109,7 @@ class _Memory:
 
     def fit_rate(self, A: Preconditioner) -> None:
         """Scale a changed A to the last pair."""
-        slot = (self.count - 1) % len(self.moves)
+        slot = (self.count - 1) % self.pairs
         self.rate = self.curvatures[slot] / np.square(norm(A.apply_transpose(self.changes[slot])))
 
     def step(self, gradient: Array, A: Preconditioner) -> Array:

@@ -140,8 +140,9 @@ def minimize(
 
     with progress_bar(int(budget if steps is None else most), "minimize", progress) as bar:
         run = descend(
-            view, theta, stepper, stop=stop, budget=budget, tolerance=tolerance, preconditioner=A, whiten=True
-        )
+            view, theta, stepper, stop=stop, budget=budget, tolerance=tolerance, preconditioner=A,
+            whiten=True, defer_test=target is not None and steps is None and callback is None,
+        )  # fmt: skip
     reason = "target" if run.loss <= enough else "rounding" if run.at_rounding else run.reason
     if reason == "stopped":
         reason = "steps" if run.steps >= most else "callback"
