@@ -121,7 +121,8 @@ def test_a_hidden_layer_on_raw_data():
 def test_a_method_that_offsets_defeat_does_not_claim_success(options):
     problem = spl.Problem(spl.Network([6, 1]), spl.Data(PLAIN + 1e11, TARGETS))
     result = spl.minimize(problem, np.zeros(7), steps=100, **options)
-    assert result.fun > 1 and not result.success
+    least = spl.minimize(problem.with_data(spl.Data(PLAIN, TARGETS)), np.zeros(7)).fun
+    assert result.fun > 10 * least and not result.success  # how far it gets depends on the rounding
 
 
 @pytest.mark.parametrize("method", ["lbfgs", "newton", "scg", "gd"])
