@@ -24,11 +24,16 @@ def lead(given: Any) -> None:
 
 
 def serve(given: Any) -> None:
-    """Take shares of one job after another, until none has come for a while."""
-    idle = Memory.on_stack(1, kind=WHOLE)
-    idle[0] = 0
-    for _ in repeat_while(lambda: idle[0] < _IDLE_LOOKS):
-        idle[0] = where(_look(given, given.seat), whole(0), idle[0] + 1)
+    """Take shares of one job after another, until none has come for a while.
+
+    On a busy machine each look takes milliseconds, so the wait also ends with the clock's second.
+    """
+    looks, second = (Memory.on_stack(1, kind=WHOLE) for _ in range(2))
+    looks[0], second[0] = 0, call_at(given.clock, whole(0))
+    for _ in repeat_while(lambda: looks[0] < _IDLE_LOOKS):
+        seen, now = _look(given, given.seat), call_at(given.clock, whole(0))
+        looks[0] = where(seen, whole(0), where(now == second[0], looks[0] + 1, whole(_IDLE_LOOKS)))
+        second[0] = now
 
 
 def _look(given: Any, seat: Lanes) -> Lanes:

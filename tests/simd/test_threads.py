@@ -1,7 +1,5 @@
 """Every share of a job runs exactly once, whoever calls, and helpers go back to sleep."""
 
-import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,10 +44,19 @@ def test_callers_in_several_threads_keep_apart(add, monkeypatch):
     with ThreadPoolExecutor(6) as helpers, ThreadPoolExecutor(3) as callers:
         monkeypatch.setattr(threads, "_pool", lambda _: helpers)
         list(callers.map(lambda seed: run_jobs(add, seed, 3), range(3)))
-    threads._crew.cache_clear()
 
 
 def test_helpers_leave_when_no_job_comes(add):
     run_jobs(add, 1, 2)
-    (helper,) = threads._crew(os.getpid(), threading.get_ident(), 2).helpers.values()
+    (helper,) = threads._this_thread.crew.helpers.values()
     assert helper.result(timeout=60) is None
+
+
+def test_a_thread_works_on_alone_once_the_pool_has_shut_down(add, monkeypatch):
+    """As it has when the main thread ends. The old crew must be given up for its helpers to leave."""
+    run_jobs(add, 2, 2)
+    with ThreadPoolExecutor(1) as closed:
+        monkeypatch.setattr(threads, "_pool", lambda _: closed)
+    monkeypatch.setattr(threads, "_CREW_SECONDS", 1e-9)
+    run_jobs(add, 2, 2)
+    assert not threads._this_thread.crew.helpers
