@@ -46,6 +46,14 @@ def test_minimize_and_a_loss_that_cannot_be_compiled():
     assert branching.hessian(theta).item() == 2 and not branching.smooth
 
 
+def test_mixed_precisions_need_no_promotion():
+    parameters = jnp.ones(1, "bfloat16"), jnp.ones(1, "float16")
+    with jax.numpy_dtype_promotion("strict"):
+        objective, theta = from_jax(lambda p: p[0].astype("float32") @ p[1].astype("float32"), parameters)
+        assert objective.gradient(theta * [2, 3]).tolist() == [3, 2]
+        assert objective.hessian(theta).tolist() == [[0, 1], [1, 0]]
+
+
 @pytest.mark.parametrize(
     ("function", "parameters", "message"),
     [

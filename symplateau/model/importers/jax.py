@@ -128,8 +128,10 @@ class JaxObjective(Differentiated):
         except (jax.errors.ConcretizationTypeError, jax.errors.NonConcreteBooleanIndexError):
             self._program, compiled = None, lambda function: function
 
+        widest = np.result_type(np.float32, *(dtype for dtype in dtypes if dtype.itemsize > 2))
+
         def joined(parts: list[Any]) -> Any:
-            return jax.numpy.concatenate([part.ravel() for part in parts])
+            return jax.numpy.concatenate([part.ravel().astype(widest) for part in parts])
 
         def loss_and_gradient(theta: Any) -> Any:
             value, gradient = jax.value_and_grad(loss)(_like(leaves, theta))
