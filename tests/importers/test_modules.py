@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +17,7 @@ nn, F = torch.nn, torch.nn.functional
 from torch.nn.utils import prune  # noqa: E402
 from torch.utils.data import DataLoader, TensorDataset  # noqa: E402
 
-from symplateau.model.importers.autograd import importing, objective  # noqa: E402
+from symplateau.model.importers.autograd import importing, model, objective  # noqa: E402
 
 torch.manual_seed(0)
 X, REAL, LABELS = torch.randn(30, 16).double(), torch.randn(30, 3).double(), torch.arange(30) % 3
@@ -57,6 +58,15 @@ def convolutional():
     return nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(2, 3))
 
 
+def scripted(module):
+    with warnings.catch_warnings(action="ignore"):  # it is deprecated
+        return torch.jit.script(module)
+
+
+def refuse_to_compile(graph, inputs):
+    raise AssertionError("The importer must not spend the module's compilations.")
+
+
 def checkpointed(x, a, b):
     return b(torch.utils.checkpoint.checkpoint(lambda x: a(x).relu().tanh(), x, use_reentrant=False))
 
@@ -80,6 +90,8 @@ MODULES = {
     "shared storage": lambda: changed(lambda m: setattr(m[2].bias, "data", m[0].bias.data)),
     "pruned": lambda: changed(lambda m: prune.l1_unstructured(m[0], "bias", 0.5)),
     "spectral norm": lambda: changed(lambda m: nn.utils.parametrizations.spectral_norm(m[0])),
+    "weight norm": lambda: changed(lambda m: nn.utils.parametrizations.weight_norm(m[0])),
+    "scripted": lambda: nn.Sequential(nn.Linear(16, 3), scripted(nn.Dropout())),
     "softmax": lambda: perceptron(nn.Softmax(1)),
     "convolution": convolutional,
     "residual": lambda: Custom(
@@ -291,11 +303,39 @@ def test_threads_and_a_pickle_give_the_serial_result():
     np.testing.assert_array_equal(gradients, [*map(pickle.loads(pickle.dumps(imported)).gradient, points)])
 
 
+def test_a_compiled_module_runs_as_it_was_written():
+    module = perceptron(nn.GELU(), nn.LayerNorm(3))
+    plain, theta = spl.from_torch(module, X, REAL)
+    compiled, _ = spl.from_torch(torch.compile(module, backend=refuse_to_compile), X, REAL)
+    np.testing.assert_array_equal(*(each.hessian_operator(theta) @ theta for each in (plain, compiled)))
+
+
+def test_inference_mode_and_an_interrupt_while_the_module_is_put_back(monkeypatch):
+    module = perceptron(nn.BatchNorm1d(3))
+    imported, theta = spl.from_torch(module, X, REAL)
+    gradient, set_mode, interrupts = imported.gradient(theta), model._set_mode, [KeyboardInterrupt]
+    with torch.inference_mode():
+        np.testing.assert_array_equal(imported.gradient(theta), gradient)
+
+    def interrupted(part, training):
+        if training and interrupts:
+            raise interrupts.pop()
+        set_mode(part, training)
+
+    monkeypatch.setattr(model, "_set_mode", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        imported.loss(theta)
+    assert all(part.training for part in module.modules())
+
+
 def test_dropout_is_drawn_afresh_for_each_copy_and_each_seed():
     imported, theta = spl.from_torch(perceptron(nn.BatchNorm1d(3), nn.Dropout()), X, REAL)
     training = training_of(imported)
     for part in (training, training.subset(np.arange(1))):  # one sample has no batch statistics
         first, again, other = (part.with_dropout(1, seed).objective.loss(theta) for seed in (0, 0, 1))
         assert first == again != other
+    drawn = training.with_dropout(1, 5).objective
+    difference = (drawn.gradient((1 + 1e-6) * theta) - drawn.gradient((1 - 1e-6) * theta)) / 2e-6
+    np.testing.assert_allclose(drawn.hessian_operator(theta) @ theta, difference, atol=1e-6)
     assert training.has_dropout and training.with_dropout(3, 0).count == 90
     assert not training_of(spl.from_torch(perceptron(nn.BatchNorm1d(3)), X, REAL)[0]).has_dropout

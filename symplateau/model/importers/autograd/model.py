@@ -1,9 +1,10 @@
 """Call any module with other parameters, and leave it as it was."""
 
 import contextlib
+import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -73,17 +74,14 @@ class Model:
         A loss may read the parameters, and so may a backward pass, so the forward pass alone is not enough.
         The swap is that of `torch.func.functional_call`, which takes longer than a small model's pass.
         """
-        parts = dict(self.module.named_modules())
-        swaps = [(parts[at]._buffers, key, buffer.clone()) for (at, key), buffer in self._buffers.items()]
-        if tensors:
-            swaps += [(parts[at]._parameters, key, tensors[name]) for (at, key), name in self._places.items()]
         # Leaving inference mode also turns gradients on.
-        with _LOCK, torch.inference_mode(False), warnings.catch_warnings(), self._seeded_accelerator(seed):
+        with _LOCK, torch.inference_mode(False), warnings.catch_warnings(), self._seeded(seed), _eager():
             warnings.filterwarnings("ignore", "Using a target size")  # the import says so, once
-            own = [(table, key, table[key]) for table, key, _ in swaps]
-            # The mode is an attribute, and so is a weight that a hook computes, as under pruning.
-            attributes = [(part.__dict__, part.__dict__.copy()) for part in parts.values()]
-            random, fused = torch.default_generator.get_state(), torch.backends.mha.get_fastpath_enabled()
+            parts = dict(self.module.named_modules())
+            swaps = [(parts[at]._buffers, key, buffer.clone()) for (at, key), buffer in self._buffers.items()]
+            if tensors:
+                swaps += [(parts[at]._parameters, k, tensors[name]) for (at, k), name in self._places.items()]
+            restore = _restorer(parts.values(), swaps)
             try:
                 torch.default_generator.manual_seed(seed)
                 # The fused transformer gives other outputs at padded positions, and only without a gradient.
@@ -91,20 +89,17 @@ class Model:
                 for table, key, tensor in swaps:
                     table[key] = tensor
                 for part in parts.values():
-                    part.__dict__["training"] = (
-                        mode.batch_norm if isinstance(part, _BatchNorm) else mode.others
-                    )
+                    _set_mode(part, mode.batch_norm if isinstance(part, _BatchNorm) else mode.others)
                 return function()
             finally:
-                for table, key, tensor in own:
-                    table[key] = tensor
-                for current, saved in attributes:
-                    current.clear()
-                    current.update(saved)
-                torch.default_generator.set_state(random)
-                torch.backends.mha.set_fastpath_enabled(fused)
+                try:
+                    restore()
+                except KeyboardInterrupt:
+                    restore()
+                    raise
 
-    def _seeded_accelerator(self, seed: int) -> contextlib.AbstractContextManager[Any]:
+    def _seeded(self, seed: int) -> contextlib.AbstractContextManager[Any]:
+        """An accelerator with this seed, for the duration."""
         if self._on_cpu:
             return contextlib.nullcontext()
         stack, device = contextlib.ExitStack(), self.device
@@ -158,3 +153,36 @@ class Model:
         if isinstance(inputs, dict):
             return self.module(**inputs)
         return self.module(*inputs) if isinstance(inputs, tuple) else self.module(inputs)
+
+
+def _eager() -> contextlib.AbstractContextManager[Any]:
+    """Code from `torch.compile` has no second derivative, and our calls would use up its recompilations."""
+    in_use = "torch._dynamo" in sys.modules  # loading it takes seconds
+    return torch.compiler.set_stance("force_eager") if in_use else contextlib.nullcontext()
+
+
+def _set_mode(part: Any, training: bool) -> None:
+    if "training" in part.__dict__:
+        part.__dict__["training"] = training  # a module's own `__setattr__` is slow
+    else:  # a scripted or compiled module keeps it elsewhere
+        part.training = training
+
+
+def _restorer(parts: Collection[Any], swaps: list[tuple[Any, str, Any]]) -> Callable[[], None]:
+    """The function that puts back all that `Model.run` changes."""
+    own = [(table, key, table[key]) for table, key, _ in swaps]
+    # A weight that a hook computes, as under pruning, is a plain attribute.
+    attributes = [(part, getattr(part, "training", False), part.__dict__.copy()) for part in parts]
+    random, fused = torch.default_generator.get_state(), torch.backends.mha.get_fastpath_enabled()
+
+    def restore() -> None:
+        for table, key, tensor in own:
+            table[key] = tensor
+        for part, training, saved in attributes:
+            part.__dict__.clear()
+            part.__dict__.update(saved)
+            _set_mode(part, training)
+        torch.default_generator.set_state(random)
+        torch.backends.mha.set_fastpath_enabled(fused)
+
+    return restore

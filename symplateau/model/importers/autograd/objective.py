@@ -130,11 +130,14 @@ class TorchObjective(Differentiated):
         """`function(batch, weight)` for each batch, while the module's parameters are `tensors`."""
         for index, (batch, weight) in enumerate(zip(self.batches, self.weights.tolist(), strict=True)):
             if weight or every:  # the mean of a batch whose targets are all ignored is NaN
-                call = functools.partial(self._call, function, batch, weight)
-                mode = self.mode
-                if mode.batch_norm and batch.size == 1:  # one sample has no statistics
-                    mode = mode._replace(batch_norm=False)
-                yield self.model.run(tensors, call, self.seed + index, mode)
+                yield self._run(tensors, functools.partial(self._call, function, batch, weight), index)
+
+    def _run(self, tensors: Tensors | None, function: Callable[[], Any], index: int) -> Any:
+        """`function()`, with the mode and the random draws of batch `index`."""
+        mode = self.mode
+        if mode.batch_norm and self.batches[index].size == 1:  # one sample has no statistics
+            mode = mode._replace(batch_norm=False)
+        return self.model.run(tensors, function, self.seed + index, mode)
 
     def _call(self, function: Callable[[Batch, float], Any], batch: Batch, weight: float) -> Any:
         return function(self.model.on_device(batch), weight)
@@ -227,9 +230,10 @@ class TorchObjective(Differentiated):
             image = np.zeros(self.size)
             for index in used:
                 try:
-                    parts = self.model.run(tensors, functools.partial(batch_product, index, direction), index)
+                    parts = self._run(tensors, functools.partial(batch_product, index, direction), index)
                 except (NotImplementedError, RuntimeError) as error:
-                    if not any(sign in str(error) for sign in ("not implemented", "differentiate twice")):
+                    signs = "not implemented", "differentiate twice", "torch.utils.checkpoint"
+                    if not any(sign in str(error) for sign in signs):
                         raise
                     raise AssumptionError(
                         f"PyTorch has no second derivative of this model: {error}"

@@ -195,7 +195,15 @@ def _max_pool(
     return _Linear.apply(input, pick, spread, result)
 
 
-_RULES: dict[Any, Callable[..., Any]] = {
+def _weight_norm(v: Any, g: Any, dim: int = 0) -> Any:
+    return v * (g / torch.norm_except_dim(v, 2, dim))
+
+
+Rules = dict[Any, Callable[..., Any]]
+# PyTorch's own second derivative is wrong here: it holds the norms constant.
+_CORRECTIONS: Rules = {torch._weight_norm: _weight_norm}
+_RULES: Rules = {
+    **_CORRECTIONS,
     torch.conv1d: _convolution,
     torch.conv2d: _convolution,
     torch.conv3d: _convolution,
@@ -211,10 +219,13 @@ _RULES |= {function: functools.partial(_activation, function) for function in _S
 
 
 class _Rules(torch.overrides.TorchFunctionMode):
-    """While this mode is entered, the rules above replace PyTorch's. One that does not apply gives None."""
+    """While this mode is entered, `rules` replace PyTorch's. One that does not apply gives None."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = _RULES[function](*args, **kwargs or {}) if function in _RULES else None
+        result = self.rules[function](*args, **kwargs or {}) if function in self.rules else None
         return function(*args, **kwargs or {}) if result is None else result
 
 
@@ -223,6 +234,7 @@ def twice_differentiable(build: Callable[[], T]) -> T:
     with sdpa_kernel(SDPBackend.MATH):  # fused attention has none
         # A checkpoint would repeat its forward pass by PyTorch's rules, which save other tensors.
         no_checkpoints = torch.autograd.graph.disable_saved_tensors_hooks("The rules save other tensors.")
-        with contextlib.suppress(RuntimeError), no_checkpoints, _Rules():
+        with contextlib.suppress(RuntimeError), no_checkpoints, _Rules(_RULES):
             return build()
-        return build()
+        with _Rules(_CORRECTIONS):
+            return build()
