@@ -19,9 +19,6 @@ class Slot(NamedTuple):
     strides: tuple[int, ...]
     offset: int
 
-    def of(self, vector: torch.Tensor) -> torch.Tensor:
-        return vector.as_strided(self.shape, self.strides, self.offset)
-
     def view(self, vector: Array) -> Array:
         if vector.flags.c_contiguous:  # ten times as quick
             step = vector.itemsize
@@ -94,7 +91,7 @@ class Layout:
         """These tensors as θ; by default the module's own."""
         theta = torch.empty(self.size, dtype=torch.float64)
         for name, tensor in (tensors or self.parameters).items():
-            self.slots[name].of(theta).copy_(tensor.detach())
+            theta.as_strided(*self.slots[name]).copy_(tensor.detach())
         return theta.numpy()
 
     def tensors(self, theta: Array, names: Iterable[str] | None = None) -> dict[str, torch.Tensor]:
