@@ -119,5 +119,7 @@ def test_the_compiled_equations_equal_those_in_numpy(outputs, frozen, monkeypatc
     assert compiled.overlaps._compiled and not plain.overlaps._compiled
     for equations in (compiled, pickle.loads(pickle.dumps(compiled))):
         assert_allclose([*equations(list(state)), equations.loss(state)], [*rate, loss], atol=1e-13, rtol=0)
+    unasked = compiled.overlaps.expectations(*compiled._small_problem(state), with_signals=False)
+    assert unasked[:-9].all() and not unasked[-9:].any()  # a flow must not pay for E[δ_i δ_k]
     with pytest.raises(spl.InputError, match="A state must have shape"):
         compiled(state[1:])

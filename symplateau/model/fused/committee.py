@@ -116,14 +116,17 @@ class ErfHessian(_Committee):
 
 
 class ErfOnline(_Committee):
-    """The inputs are the units' sums, so Σw are their overlaps. `out` ends with E[δ_i δ_k]."""
+    """The inputs are the units' sums, so Σw are their overlaps.
+
+    `out` ends with E[δ_i δ_k] for the first `signal_rows` units. They cost units⁴, and the rest units².
+    """
 
     def run(self) -> None:
         super().run()
         count, variances, total = self.count, Memory.allocate(self.count), Memory.on_stack(1)
         with_i, with_k = Memory.allocate(count), Memory.allocate(count)
         signals = self.given.out.memory.at(self.place(self.outputs, 0) + 1)
-        for i in repeat(self.units):
+        for i in repeat(self.given.signal_rows):
             for k in repeat(i + 1):
                 for u in repeat(count):
                     variances[u] = self._conditional(i, k, u, u)

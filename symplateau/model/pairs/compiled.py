@@ -103,12 +103,12 @@ class CompiledHessian(CompiledPairs):
 class CompiledOnline(CompiledPairs):
     """For the small problem of `Overlaps`, whose covariance changes from call to call."""
 
-    job, extras = "committee.ErfOnline", (("noise", "real"),)
+    job, extras = "committee.ErfOnline", (("noise", "real"), ("signal_rows", "whole"))
 
-    def expectations(self, theta: Array, overlaps: Array, noise: float) -> Array:
-        """The gradient, the loss and E[δ_i δ_k]. Both arrays must be contiguous floats."""
+    def expectations(self, theta: Array, overlaps: Array, noise: float, with_signals: bool) -> Array:
+        """See `Overlaps.expectations`. Both arrays must be contiguous floats."""
         size, units = len(theta), self.layout.units
-        out = np.empty(size + 1 + units * units)
-        self.function(theta, out, overlaps.ravel(), overlaps[units:], *self.constants[1:], noise)
+        out, rows = np.zeros(size + 1 + units * units), units if with_signals else 0
+        self.function(theta, out, overlaps.ravel(), overlaps[units:], *self.constants[1:], noise, rows)
         out[size] += self.floor
         return out

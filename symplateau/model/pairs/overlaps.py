@@ -64,9 +64,9 @@ class Overlaps:
         return State(layout, theta, 1)
 
     def expectations(self, overlaps: Array, theta: Array, with_signals: bool) -> Array:
-        """In one vector: the gradient, the loss less the noise, and E[δ_i δ_k], which may be 0 unasked."""
+        """In one vector: the gradient, the loss less the noise, and E[δ_i δ_k] or else zeros."""
         if self._compiled:
-            return self._compiled.expectations(theta, overlaps, self.noise)
+            return self._compiled.expectations(theta, overlaps, self.noise, with_signals)
         state = self.state(overlaps, theta)
         signals = self.signal_products(state)[0] if with_signals else np.zeros(self.students**2)
         return np.concatenate([state.gradient(), state.loss(), signals], axis=None)
