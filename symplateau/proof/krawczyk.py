@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from flint import arb
 
-from symplateau.errors import UnprovedError
+from symplateau.errors import SymplateauError, UnprovedError
+from symplateau.model import Problem
 from symplateau.model.ball_sums import Terms
 from symplateau.proof.enclosure import Enclosure
 from symplateau.series.balls import from_matrix, midpoints, to_matrix, upper_bound
@@ -31,9 +32,9 @@ def isolate(enclose: Enclosure, start: Array, units: Array, hessian: Array | Non
 
     `hessian` is that at `start` in floats, if it is known. It only speeds the search.
     """
-    free = enclose.problem.free
+    free, guess = enclose.problem.free, _float_inverse(enclose.problem, start, units, hessian)
     scales = enclose.domain.from_floats(units[free])
-    center, gradient, length = _refined(enclose, start, free, scales, _float_inverse(hessian, free, units))
+    center, gradient, length = _refined(enclose, start, free, scales, guess)
 
     # From here on only enclosures count: `center`, `radius` and `inverse` are exact, however they were found.
     radius = (
@@ -63,7 +64,10 @@ def isolate(enclose: Enclosure, start: Array, units: Array, hessian: Array | Non
 
 
 def _refined(enclose: Enclosure, start: Array, free: Array, scales: Array, inverse: Any) -> tuple[Any, ...]:
-    """Newton's method: its last point, the scaled gradient there, and a bound on the next step's length."""
+    """Newton's method: its last point, the scaled gradient there, and a bound on the next step's length.
+
+    It need not have converged, for Krawczyk's test judges whatever point it gives.
+    """
     origin, from_floats = enclose.domain.from_floats(start), inverse
     center, goal, last = origin.copy(), arb(10) ** -enclose.digits, arb(1)
     for steps_left in range(_MAX_STEPS, -1, -1):
@@ -102,13 +106,17 @@ def _scaled(hessian: Array, free: Array, scales: Array) -> Any:
     return to_matrix(hessian[free[:, None], free] * scales * scales[:, None])
 
 
-def _float_inverse(hessian: Array | None, free: Array, units: Array) -> Any:
+def _float_inverse(problem: Problem, theta: Array, units: Array, hessian: Array | None) -> Any:
     """The inverse of the scaled Hessian, or None if floats cannot give one."""
-    if hessian is None:
+    try:
+        hessian = problem.hessian(theta) if hessian is None else hessian
+    except SymplateauError:  # balls may do what floats cannot, or say why not
         return None
+    free = problem.free
     values, vectors = np.linalg.eigh((hessian * units * units[:, None])[free[:, None], free])
-    sizes = np.abs(values)
-    return to_matrix(vectors / values @ vectors.T) if sizes.min() * _FLOAT_CONDITION > sizes.max() else None
+    if not np.abs(values).min() > (size := np.abs(values).max()) / _FLOAT_CONDITION:
+        return None
+    return to_matrix(vectors / (values / size) @ vectors.T) / arb(size)  # a float's reciprocal may overflow
 
 
 def _rough_inverse(matrix: Any) -> Any:

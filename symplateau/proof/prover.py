@@ -1,6 +1,5 @@
 """`prove`: isolate a critical point, read the signs off its balls, and raise the precision if need be."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,11 +9,12 @@ import numpy as np
 from flint import arb
 
 from symplateau import validation
-from symplateau.errors import AssumptionError, InputError, LimitError, SymplateauError, UnprovedError
+from symplateau.errors import AssumptionError, InputError, LimitError, UnprovedError
 from symplateau.model import Problem
+from symplateau.optimize import Minimum
 from symplateau.plateau import Plateau
 from symplateau.plateau.rule import Signs
-from symplateau.proof.enclosure import MAX_WORK, Enclosure, enclosure_for
+from symplateau.proof.enclosure import MAX_WORK, enclosure_for
 from symplateau.proof.inertia import eigenvalue_signs
 from symplateau.proof.krawczyk import CriticalPoint, isolate
 from symplateau.proof.results import PlateauProof, Proof
@@ -73,36 +73,32 @@ def prove(subject: Plateau | Problem, theta: Any = None, *, digits: int = 30) ->
             raise InputError("A plateau has its own θ; give `digits` by name.")
         _require_flat_line(subject)
         unit, conclude = (subject.layer, subject.unit), functools.partial(_about_plateau, subject)
-        rough = subject.minimum.theta, subject.minimum.units, subject.minimum.hessian
-        return _with_enough_digits(
-            enclosure_for(subject.narrow), subject.narrow, rough, unit, digits, conclude
-        )
+        minimum = subject.minimum
+        return _with_enough_digits(subject.narrow, minimum.theta, digits, conclude, unit, minimum)
     if not isinstance(subject, Problem) or theta is None:
         raise InputError("`prove` takes a Plateau, or a Problem and a θ.")
     if not len(subject.free):
         raise InputError("Every parameter is frozen, so there is nothing to prove.")
     theta = validation.vector(theta, subject.size, "theta")
-    kind, units, hessian = enclosure_for(subject), subject.natural_units(theta), None
-    with contextlib.suppress(SymplateauError):  # balls may do what floats cannot, or say why not
-        hessian = subject.hessian(theta)
-    conclusion = functools.partial(_about_point, subject)
-    return _with_enough_digits(kind, subject, (theta, units, hessian), None, digits, conclusion)
+    return _with_enough_digits(subject, theta, digits, functools.partial(_about_point, subject))
 
 
 def _with_enough_digits(
-    kind: type[Enclosure],
     problem: Problem,
-    rough: tuple[Array, Array, Array | None],  # θ, its natural units and its Hessian, in floats
-    unit: tuple[int, int] | None,
+    theta: Array,
     digits: int,
     conclude: Callable[[CriticalPoint, int], P],
+    unit: tuple[int, int] | None = None,
+    minimum: Minimum | None = None,  # at θ, if floats have found it already
 ) -> P:
+    kind = enclosure_for(problem)
+    units, hessian = (minimum.units, minimum.hessian) if minimum else (problem.natural_units(theta), None)
     working, proof = digits + _SPARE_DIGITS, None
     for doublings_left in range(_DOUBLINGS, -1, -1):
         with Balls(working + _GUARD_DIGITS) as domain:
             enclose = kind(problem, unit, domain, working)
             try:
-                point = isolate(enclose, *rough)
+                point = isolate(enclose, theta, units, hessian)
                 proof = conclude(point, digits)
                 if proof.is_complete and point.radius < arb(10) ** -digits:
                     break

@@ -266,3 +266,18 @@ def test_a_wrong_hessian_in_floats_costs_only_time(factor, monkeypatch):
     monkeypatch.setattr(problem, "hessian", lambda _: factor * plateau.minimum.hessian)
     proof = spl.prove(problem, theta)
     assert proof.index == 0 and proof.theta.overlaps(expected.theta) and proof.loss.rad() < 1e-30
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", [1e-308, 1e300])
+def test_the_scale_of_the_loss_may_reach_the_ends_of_the_floats(scale):
+    plateau = spl.examples.example1(samples=30)
+    problem = spl.Problem(plateau.narrow.network, plateau.narrow.data, scale=scale)
+    assert spl.prove(problem, plateau.minimum.theta).theta.overlaps(spl.prove(plateau).theta)
+
+
+def test_too_much_work_is_refused_before_a_hessian_in_floats(monkeypatch):
+    problem = spl.Problem(spl.Network([1, 90, 1]), spl.Data(np.arange(2_000), np.zeros(2_000)))
+    monkeypatch.setattr(problem, "hessian", None)
+    with pytest.raises(spl.LimitError, match="products of balls"):
+        spl.prove(problem, np.ones(problem.size))
