@@ -16,6 +16,7 @@ from symplateau.validation import EPS, Array
 TOLERANCE = 1e-9
 _LOOSEST = 1e-3  # the tolerance that rounding may excuse; above it, too few digits are left to judge θ
 _SCALE_INTERVAL = 500  # steps between looks at the gradient's scale, each of which costs a few passes
+_DEFERRED_STEPS = 50  # before a deferred first look, whose few passes are then a small part of the run
 _IDLE_STEPS = 10  # without a new least loss, after which the gradient is compared with its rounding
 
 
@@ -70,7 +71,7 @@ class _GradientTest:
     """Whether each entry of the gradient is below `tolerance` times the size of the samples' terms in it.
 
     The last `patience` steps must also have gained next to nothing. If the test is `deferred`, that size is
-    first measured when the gradient is small beside the first loss, or the run is at rest.
+    not measured at the start, and the first loss stands in for it until the test is due.
     """
 
     def __init__(
@@ -78,14 +79,15 @@ class _GradientTest:
     ) -> None:
         self.view, self.run, self.patience = view, run, patience
         self.tolerance, self.accepts_rounding = tolerance or TOLERANCE, tolerance is None
-        if deferred:
-            self.allowed, self.measured_at = self.tolerance * abs(run.loss) / run.natural.first_units, -1
-        else:
-            self.allowed, self.measured_at = self.tolerance * view.gradient_scale(run.theta), 0
+        scale = abs(run.loss) / run.natural.first_units if deferred else view.gradient_scale(run.theta)
+        self.allowed = self.tolerance * scale
+        self.measured_at = _DEFERRED_STEPS - _SCALE_INTERVAL if deferred else 0
 
-    def passes(self, at_rest: bool = False) -> bool:
+    def passes(self, at_rest: bool = False, is_last: bool = False) -> bool:
         run = self.run
-        is_due = at_rest or run.steps >= self.measured_at + _SCALE_INTERVAL
+        is_due = (
+            at_rest or (is_last and self.measured_at < 0) or run.steps >= self.measured_at + _SCALE_INTERVAL
+        )
         if not (is_due or (self._is_within(self.allowed) and self._is_level())):
             return False
         if run.steps > self.measured_at:  # a scale from further uphill would be too lenient
@@ -165,7 +167,7 @@ def descend(
         reaches a minimum sooner, by longer moves along the directions that the data barely fix.
     defer_test : bool
         True if `stop` should end most runs. The gradient's scale is then not measured at the start, so
-        convergence may be noticed some steps late.
+        convergence may be noticed up to 50 steps late.
 
     Returns
     -------
@@ -181,12 +183,12 @@ def descend(
     while not run.reason:
         idle = idle + 1 if method.monotone and run.loss >= least else 0
         least = min(least, run.loss)
-        stops = stop is not None and stop(run)
-        if run.point.batch is None and not (stops and defer_test) and test.passes():
+        stops, is_spent = stop is not None and stop(run), run.cost >= budget
+        if run.point.batch is None and not (stops and defer_test) and test.passes(is_last=is_spent):
             run.reason = "converged"
         elif stops:
             run.reason = "stopped"
-        elif run.cost >= budget:
+        elif is_spent:
             run.reason = "budget"
         elif idle and idle % _IDLE_STEPS == 0 and (test.is_rounding() or idle > 100 + run.steps / 2):
             run.reason = test.reason_at_rest()

@@ -82,7 +82,7 @@ def minimize(
         The run succeeds when each entry of the gradient is below this times the size of the samples' terms
         in it. The default is 1e-9, or the gradient's rounding if the loss has stopped falling.
     target : float, optional
-        The run also succeeds when the loss is at most this.
+        The run also succeeds when the loss is at most this. `tolerance` may then be noticed 50 steps late.
     steps : int, optional
         Return after this many steps.
     max_evaluations : float, optional

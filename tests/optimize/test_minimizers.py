@@ -90,6 +90,15 @@ def test_exact_fits_and_dying_weights_converge(method):
     np.testing.assert_allclose(spl.minimize(crushed, [1, 1], method).x, 0, atol=1e-9)
 
 
+@pytest.mark.parametrize("budget", [5, 400])
+def test_a_target_out_of_reach_does_not_hide_convergence(budget):
+    network, x = spl.Network([2, 2, 1]), np.random.default_rng(0).normal(size=(33, 2))
+    theta = network.initialize(0)
+    fitted = spl.Problem(network, spl.Data(x, network.predict(theta, x)))
+    result = spl.minimize(fitted, theta + 1e-13, "gd", learning_rate=0.05, target=0, max_evaluations=budget)
+    assert result.success and result.nit <= 50
+
+
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
 def test_xor(activation):
     data = spl.Data([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0])
