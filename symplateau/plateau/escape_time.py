@@ -1,5 +1,6 @@
 """The time that the flow takes to leave the singular set: by its normal form, or else by the flow itself."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -26,9 +27,8 @@ _CHANNEL = 10  # growth of the outgoing weights that shows a path to slide along
 _MAX_EVALUATIONS = 100_000
 _HORIZON = 1e6  # times the slowest time scale
 _NUDGE = 100 * EPS  # natural units: the time must not depend on a change this small of the start
-# A time is meant to be good to a few percent.
-_AGREEMENT = 0.05  # between two calculations
-_STEP_ERROR = 1e-4  # relative; the time errs by about as much
+_AGREEMENT = 0.05  # between two calculations: a time is meant to be good to a few percent
+_QUICK, _CAREFUL = 1e-4, 1e-7  # errors of a step; the first can lose a narrow valley or cross a separatrix
 _MEAN_DEFECT, _WORST_DEFECT = 0.03, 0.3  # of the expanded loss along the path
 
 
@@ -47,27 +47,32 @@ def escape_time(split: SplitUnit, theta: Any, separation: float) -> float:
         return 0.0
     weights = theta[np.c_[split.incoming, split.outgoing]]
     on_set = np.all(np.abs(start) <= 4 * EPS * (np.abs(theta) + escape.units))
-    if (
-        (on_set and not split.measurement.penalized)
-        or (weights == weights[0]).all()
-        or escape.trapped(0, start) < 0
-    ):
+    never_parts = (on_set and not split.measurement.penalized) or (weights == weights[0]).all()
+    if never_parts or escape.trapped(0, start) < 0:
         return math.inf
 
     nudge = _NUDGE * escape.units * random_signs(len(start)) * ~frozen
-    if order:
-        model = normal_form(split, order)
-        time, path = escape.follow_normal_form(model, start, 1)
-        rough, _ = escape.follow_normal_form(model.truncated(), start + nudge, 10)
-    else:
-        time, rough = escape.follow_flow(start, 1), escape.follow_flow(start + nudge, 10)
+    if not order:
+        return _agreed(escape.follow_flow(start, 1), escape.follow_flow(start + nudge, 10))
+    model = normal_form(split, order)
+
+    def by_normal_form(rtol: float) -> float:
+        time, path = escape.follow_normal_form(model, start, rtol)
+        _agreed(time, escape.follow_normal_form(model.truncated(), start + nudge, 10 * rtol)[0])
+        escape.check_loss(model, path)
+        return time
+
+    with contextlib.suppress(AssumptionError, StalledError):
+        return by_normal_form(_QUICK)
+    return by_normal_form(_CAREFUL)
+
+
+def _agreed(time: float, rough: float) -> float:
     if time != rough and not abs(time - rough) <= _AGREEMENT * min(time, rough):
         raise _too_far(
             f"two calculations give the times {time:.3g} and {rough:.3g}. Or θ is so near to a path that "
             "never leaves that rounding decides"
         )
-    if order:
-        escape.check_loss(model, path)
     return time
 
 
@@ -104,20 +109,16 @@ class _Escape:
         shares = v @ v_star / (v_star @ v_star)
         return shares + (1 - shares.sum()) / len(shares)
 
-    def across(self, state: Array) -> Array:
-        """The offset from the set: sliding along it does not count."""
+    def reach(self, state: Array) -> float:
+        """The largest offset from the set, in natural units. Sliding along the set does not count."""
         offset, outgoing = state.copy(), self.split.outgoing
         offset[outgoing[0]], offset[outgoing[1:]] = state[outgoing].sum(axis=0), 0
-        return offset
-
-    def reach(self, state: Array) -> float:
-        return float(np.abs(self.across(state) / self.units).max())
+        return largest(offset / self.units)
 
     def distance(self, state: Array) -> float:
         """The largest between two copies' incoming weights."""
-        return max(
-            itertools.starmap(math.dist, itertools.combinations(state[self.split.incoming].tolist(), 2))
-        )
+        pairs = itertools.combinations(state[self.split.incoming].tolist(), 2)
+        return max(itertools.starmap(math.dist, pairs))
 
     def parted(self, _: float, state: Array) -> float:
         return self.distance(state) - self.separation
@@ -130,10 +131,8 @@ class _Escape:
     def trapped(self, _: float, state: Array) -> float:
         """-1 once the offsets are too small to carry the shares off an attracting part, by (3.10)."""
         split = self.split
-        if (
-            split.measurement.scaling is None
-            and norm(state[split.incoming.ravel()]) > RESOLUTION * self.separation
-        ):
+        is_far = norm(state[split.incoming.ravel()]) > RESOLUTION * self.separation
+        if is_far and split.measurement.scaling is None:
             return 1.0
         theta = self.base + state
         weights, outgoing = theta[split.incoming], theta[split.outgoing]
@@ -186,8 +185,8 @@ class _Escape:
         slowest *= min(1, size * self.units.min() / np.linalg.norm(split.v))
         return _HORIZON / min([slowest, *split.problem.penalty[split.problem.penalty > 0]])
 
-    def follow_normal_form(self, model: NormalForm, start: Array, slack: float) -> tuple[float, Trajectory]:
-        """The time to escape under the model, at `slack` times the usual tolerance, and the path."""
+    def follow_normal_form(self, model: NormalForm, start: Array, rtol: float) -> tuple[float, Trajectory]:
+        """The time to escape under the model, and the path."""
         problem, outputs = self.split.problem, self.base[model.outgoing]
         downhill = np.where(problem.frozen, 0.0, -1.0)
 
@@ -205,8 +204,8 @@ class _Escape:
         events = _terminal(self.parted, self.trapped, self.strayed)
         try:
             path = integrate(
-                rate, start, self.horizon(start), rtol=slack * _STEP_ERROR, atol=atol, events=events,
-                jacobian=jacobian, max_evaluations=_MAX_EVALUATIONS,
+                rate, start, self.horizon(start), rtol=rtol, atol=atol, events=events, jacobian=jacobian,
+                max_evaluations=_MAX_EVALUATIONS,
             )  # fmt: skip
         except StalledError as error:
             if np.abs(error.trajectory.end_state[model.outgoing]).max() > _CHANNEL * np.abs(outputs).max():

@@ -87,6 +87,14 @@ def test_escape_time_refuses_what_is_too_far(offset, separation):
         plateau.escape_time(plateau.theta(1.2) + offset, separation)
 
 
+def test_escape_time_gains_precision_before_it_refuses():
+    # Beside so faint an H the fourth order makes a narrow valley, in which long steps get lost.
+    inputs, H = np.random.default_rng(1).normal(size=(200, 2)), 1e-7 * np.diag([1, 2, 3])
+    plateau = spl.prescribe_H(spl.Network([2, 1, 1]), [0.3, 1, -0.7, 0.1, 1.2], inputs, H).plateau
+    for offset in 0.01 * np.random.default_rng(0).normal(size=(4, 9))[1::2]:
+        assert plateau.escape_time(plateau.theta(2) + offset) == np.inf
+
+
 def test_escape_time_for_a_singular_H():
     network, inputs = (
         spl.Network([2, 1, 1], sp.tanh(sp.Symbol("a")), False),
