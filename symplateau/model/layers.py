@@ -55,9 +55,8 @@ class DenseLayer(UnitLayer):
         network, loss, index = self.sums.network, self.sums.loss_function, self.index
         if type(self) is not DenseLayer or not all(activation.smooth for activation in network.activations):
             return super().stacked_moments(points, unit)  # from `moments`, which a subclass has replaced
-        total = np.zeros(
-            (len(points), self.outgoing.shape[1] + self.incoming.shape[1], self.incoming.shape[1])
-        )
+        m, p = self.outgoing.shape[1], self.incoming.shape[1]
+        total = np.zeros((len(points), m + p, p))
         for block in blocks(network, self.sums.samples(points[0]), self.sums.scale):
             count = max(1, _BATCH_ELEMENTS // (len(block[2]) * max(network.sizes[1:])))
             for batch in (slice(start, start + count) for start in range(0, len(points), count)):

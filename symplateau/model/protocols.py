@@ -305,9 +305,8 @@ class Objective(Protocol):
         theta = validation.vector(theta, self.size, "theta")
         direction = validation.vector(direction, self.size, "direction") * ~self.frozen
         if step is None:
-            step = (
-                1e-8 * (1 + np.hypot.reduce(theta, initial=0)) / (np.hypot.reduce(direction, initial=0) or 1)
-            )
+            size, length = (np.hypot.reduce(vector, initial=0) for vector in (theta, direction))
+            step = 1e-8 * (1 + size) / (length or 1)
         step = validation.positive(step, "step")
         return (self.gradient(theta + step * direction) - self.gradient(theta)) / step
 

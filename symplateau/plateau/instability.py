@@ -51,9 +51,8 @@ def unstable_directions(split: SplitUnit, shares: Shares) -> UnstableDirections:
     if reduction:  # the weights from the spare input are coupled to no others
         spare, ones = problem.layers[0].incoming[:, -1], np.ones(problem.size)
         blocks = np.delete(np.arange(problem.size), spare), spare
-        values, vectors = map(
-            np.hstack, zip(*(scaled_spectrum(hessian, ones, b) for b in blocks), strict=True)
-        )
+        spectra = [scaled_spectrum(hessian, ones, block) for block in blocks]
+        values, vectors = map(np.hstack, zip(*spectra, strict=True))
         counts = np.repeat([1, 1 + reduction.lift.omitted], [len(block) for block in blocks])
     else:
         (values, vectors), counts = eigh(hessian), np.ones(problem.size, int)

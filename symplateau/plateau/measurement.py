@@ -200,9 +200,8 @@ def measure_unit(
     penalized = np.count_nonzero(penalty[incoming] * learn[incoming])
     # Without a penalty vᵀM is the gradient in w. Where w learns, what is left of it is only an error.
     if not penalized:
-        M_error = M_error + np.abs(v[:, None] * v.dot(M.value) * learn[incoming]) * (
-            SAFETY / (v.dot(v) or 1.0)
-        )
+        leftover = v[:, None] * v.dot(M.value) * learn[incoming]
+        M_error = M_error + SAFETY / (v.dot(v) or 1.0) * np.abs(leftover)
     # A flat direction among the outgoing weights, as a softmax has, is one more left null vector of M.
     is_free = np.zeros(len(theta), bool)
     is_free[objective.free] = True

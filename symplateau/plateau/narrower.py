@@ -48,7 +48,7 @@ def narrow_minimum(problem: Problem, start: Array, layer: int, unit: int) -> Min
 
 
 def minimum_near(problem: Problem, start: Array, layer: int, unit: int, theta: Array) -> Minimum:
-    """The same, given the point θ at which the search ended."""
+    """The result of `narrow_minimum`, given the point θ at which the search from `start` ended."""
     outgoing = problem.network.unit_indices(layer, unit)[1]
 
     def require_outgoing_weight(theta: Array, units: Array) -> None:

@@ -63,11 +63,8 @@ class NormalForm:
         places[:-1, : len(raised)], places[-1] = raised.T, np.arange(len(basis))
         multiples[:-1, : len(raised)], multiples[-1] = basis.exponents[: len(raised)].T + 1, 1
         first = len(basis) * self.owners.argmax(axis=0)[:, None, None]
-        return (
-            first + places,
-            multiples * 1.0,
-            np.append(np.c_[self.incoming, self.outgoing], self.others).argsort(),
-        )
+        order = np.append(np.c_[self.incoming, self.outgoing], self.others).argsort()
+        return first + places, multiples * 1.0, order
 
     def _terms(self, offsets: Array, outputs: Array) -> tuple[Array, Array, Array]:
         """Each unit's monomials and its v, and m."""

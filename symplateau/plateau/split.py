@@ -71,14 +71,9 @@ class SplitUnit:
     @functools.cached_property
     def measurement(self) -> UnitMeasurement:
         """H and M with their errors, and the signs that they establish."""
-        minimum = self.minimum
+        narrow, found = recalling(self.narrow), self.minimum
         return measure_unit(
-            recalling(self.narrow),
-            self.layer,
-            self.unit,
-            minimum.theta,
-            minimum.displacements,
-            minimum.newton_step,
+            narrow, self.layer, self.unit, found.theta, found.displacements, found.newton_step
         )
 
     @property
