@@ -164,6 +164,9 @@ class Loss(_Function):
         if self.separable:
             value, *rest = self.jet(outputs, targets, order, domain)
             return LossJet(value.sum(axis=-2), *rest)
+        if domain.dtype is not float:  # with more digits, a sum that is not exactly 1 tilts the common shift
+            targets = targets.copy()
+            targets[..., -1, :] = 1 - targets[..., :-1, :].sum(axis=-2)
         value, *rest = _kernel(self, 2, domain)(outputs.mT, targets.mT)
         return LossJet(value, *(array.mT for array in rest))
 
