@@ -48,9 +48,9 @@ class Measured:
         return Measured(real, self.real * other.imag + self.imag * other.real, error)
 
     def __truediv__(self, other: Measured) -> Measured:
-        square = other.real * other.real + other.imag * other.imag if other.imag != 0 else None
-        real, imag = (1 / other.real, 0) if square is None else (other.real / square, -other.imag / square)
-        return self * Measured(real, imag, other.error and other.error / abs(complex(other)) ** 2)
+        """By a real number."""
+        inverse = 1 / other.real
+        return self * Measured(inverse, error=other.error and other.error * float(inverse) * float(inverse))
 
     @property
     def re(self) -> Measured:
@@ -118,8 +118,8 @@ class SignTests:
     def sign(self, *factors: Measured) -> int:
         """Of a product of numbers that were found `nonzero`; 0 if it is unknown."""
         product = Measured(1)
-        for factor in factors:
-            product *= factor
+        for factor in factors:  # in units of their errors, floats neither underflow nor overflow
+            product *= factor * (1 / factor.error) if factor.error else factor
         signs = self.possible(product) - ZERO
         return min(signs) if len(signs) == 1 else 0
 

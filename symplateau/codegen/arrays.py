@@ -32,8 +32,8 @@ class ArrayBackend(Backend):
         shapes = [f"{a}.shape[:-{r}]" if (r := self.rank(a)) else f"{a}.shape" for a in arrays]
         return self.call(f"{self.library}.broadcast_shapes", *shapes) if len(shapes) > 1 else shapes[0]
 
-    def spread(self, output: sp.Expr) -> str:
-        """An output with all the batch axes."""
+    def spread(self, output: sp.Expr, is_repeated: bool) -> str:
+        """An output with all the batch axes, in an array of its own."""
         return f"{self.code(output)} + {self.zeros(*'p' * self.rank(output))}"
 
     def where(self, condition: str, then: str, otherwise: str) -> str:
@@ -74,12 +74,14 @@ class ArrayBackend(Backend):
             yield f"batch = {self.batch(complete[:1] or routine.arguments)}"
 
         results = []
-        for output in routine.outputs:
+        for k, output in enumerate(routine.outputs):
             if isinstance(output, Blocks):
                 yield from self.matrix(output)
                 results.append("matrix")
+            elif output in partial:
+                results.append(self.spread(output, is_repeated=output in routine.outputs[:k]))
             else:
-                results.append(self.spread(output) if output in partial else self.code(output))
+                results.append(self.code(output))
         if routine.returns_tuple:
             yield from ("return (", *(f"    {code}," for code in results), ")")
         else:

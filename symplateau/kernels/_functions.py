@@ -693,5 +693,5 @@ def softmax_cross_entropy_jet2(y: Any, t: Any) -> Any:
         -np.sum(log_p*t, axis=-1),
         share - t,
         _spread(share, (*batch, p)),
-        _spread(share, (*batch, p)),
+        share + np.zeros((*batch, p)),
     )

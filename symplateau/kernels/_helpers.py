@@ -14,8 +14,8 @@ _LONG = 100  # points in a loop that outweigh NumPy's cost of starting it
 
 def _vectors(x: Any) -> Any:
     """A block of vectors lies entry by entry in memory, so that NumPy's inner loops run over the batch."""
-    x = np.asarray(x, dtype=float)
-    is_block = x.ndim > 1 and _LONG < x.size // x.shape[-1] <= _MANY and x.strides[-1] == x.itemsize
+    x = np.array(x, dtype=float, copy=None, ndmin=1)
+    is_block = _LONG * x.shape[-1] < x.size <= _MANY * x.shape[-1] and x.strides[-1] == x.itemsize
     return np.asfortranarray(x) if is_block else x
 
 
@@ -49,10 +49,11 @@ def _room(parts: Any, axis: int, length: int) -> Any:
 def _in_blocks(kernel: Any, ranks: Any, *arguments: Any) -> Any:
     """The kernel's results, block by block along the outermost axis of the largest batch."""
     batches = [x[(..., *[0] * rank)] for x, rank in zip(arguments, ranks, strict=True)]
+    ndim = len(np.broadcast_shapes(*map(np.shape, batches)))  # blocks can match where the wholes do not
     largest = max(batches, key=np.size)
     axis = max(range(-largest.ndim, 0), key=lambda k: (largest.shape[k] > 1, abs(largest.strides[k])))
     length, results = largest.shape[axis], []  # type: ignore[var-annotated]
-    step, before = max(1, _BLOCK * length // largest.size), max(map(np.ndim, batches)) + axis
+    step, before = max(1, _BLOCK * length // largest.size), ndim + axis
     for start in range(0, length, step):
         block, whole = slice(start, start + step), slice(None)
         found = kernel(

@@ -45,7 +45,7 @@ class UncertainMatrix:
 
     def __init__(self, matrix: Array, errors: Array, domain: Any, tolerance: Any) -> None:
         self.matrix, self.errors, self.domain, self.tolerance = matrix, errors, domain, tolerance
-        self.scale = float(np.linalg.norm(matrix.astype(float))) or 1.0
+        self.scale = float(scipy.linalg.blas.dnrm2(matrix.astype(float).ravel())) or 1.0
         if len(matrix) == 1:
             self.rough, left, right = matrix[0].astype(complex), np.ones((1, 1)), np.ones((1, 1))
         else:

@@ -195,6 +195,7 @@ def softmax_kernel() -> Kernel:
 
 def exact(expression: sp.Expr) -> sp.Expr:
     """Floats as the decimals that they print as, so that 0.5 is 1/2 and a**2.0 is a square."""
-    if expression.has(sp.I, sp.nan, sp.oo, -sp.oo, sp.zoo):
+    has_complex_root = any(p.is_number and p.is_real is False for p in expression.atoms(sp.Pow))
+    if has_complex_root or expression.has(sp.I, sp.nan, sp.oo, -sp.oo, sp.zoo):
         raise InputError(f"{expression} must be real and finite.")
     return expression.xreplace({f: sp.Rational(repr(float(f))) for f in expression.atoms(sp.Float)})

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -97,13 +98,14 @@ def generate_kernels(
 
 
 def _require_functions(backend: str | Backend, expression: sp.Expr, x: sp.Symbol, order: int) -> None:
-    """Name a function that the target lacks, before any time goes into checking derivatives."""
+    """Name a function that the target lacks, or that the check of the derivatives will lack."""
     common = (*ELEMENTARY, "erf", "erfc")  # every target has these, and their derivatives
     rare = [f for f in elementary(expression).atoms(sp.Function) if type(f).__name__ not in common]
     if outputs := [elementary(f.diff(x, k)) for f in sp.ordered(rare) for k in range(order + 1)]:
-        module_source(
-            "", [Kernel("f", "", list(sp.ordered({x, *expression.free_symbols})), outputs)], backend
-        )
+        kernel = Kernel("f", "", list(sp.ordered({x, *expression.free_symbols})), outputs)
+        for target in (backend, "numpy"):
+            module_source("", [kernel], target)
+        module_source("", [replace(kernel, outputs=list(sp.ordered(rare)))], "mpmath")
 
 
 def _require_ours(path: Any) -> None:

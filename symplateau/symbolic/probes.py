@@ -13,6 +13,7 @@ import mpmath
 import numpy as np
 import sympy as sp
 
+from symplateau.codegen.arrays import ArrayBackend
 from symplateau.codegen.backend import Routine
 from symplateau.codegen.kernel import Kernel, compile_kernel
 from symplateau.codegen.targets.numpy import NumPy
@@ -42,8 +43,7 @@ class _Floats(NumPy):
     def shortcut(self, routine: Routine) -> Iterator[str]:
         return iter(())
 
-    def spread(self, output: sp.Expr) -> str:
-        return f"{self.code(output)} + np.zeros(batch)"
+    spread = ArrayBackend.spread  # which needs no helper
 
 
 class Landmark(NamedTuple):
@@ -124,7 +124,8 @@ class Probes:
             points = [p for p, size in zip(points, sizes, strict=True) if not size > _LARGEST_ARGUMENT_BITS]
         self.points = np.array(points)
         self.exact = self.derivatives(points, order + 1)
-        self.true = np.array(self.exact, float).T
+        with np.errstate(all="ignore"):  # a true value may be no float
+            self.true = self.exact.astype(float).T
         for index in np.flatnonzero(np.isin(points, [mark.center for mark in self.landmarks])):
             # At a true pole or branch point, the highest difference falls when the step grows.
             coarse = self.derivatives([points[index]], order + 1, stride=16)[0, -1]

@@ -177,3 +177,11 @@ def test_a_branch_needs_numbers():
     for value, message in ((0.1, "a has no value"), ([1, 2], "`value` must be"), ({nu: 1}, "not among")):
         with pytest.raises(InputError, match=message):
             found.branch(value)
+
+
+@pytest.mark.parametrize("rate", [1e-170, 1e160])
+def test_the_unit_of_time_changes_no_verdict(rate):
+    assert bifurcation([rate * (mu - x**2)], [x], [mu], at=[0.01, 0.001]).side == "above"
+    found = bifurcation([rate * (mu * x - y - x**3), rate * (x + mu * y)], [x, y], [mu], at=[0, 0, 0.01])
+    assert (found.criticality, found.side) == ("supercritical", "above")
+    assert float(found.coefficients["omega"]) / rate == pytest.approx(1)

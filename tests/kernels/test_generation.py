@@ -199,6 +199,8 @@ def test_tanh_is_recognized_as_sinh_over_cosh():
         ({"path": 3}, "path"),
         ({"activation": sp.Integral(sp.exp(-(y**2)), (y, 0, x))}, "doit"),
         ({"activation": sp.Sum(x**y, (y, 1, 3))}, "doit"),
+        ({"activation": sp.zeta(3) * x}, "code for zeta"),  # only the check in mpmath lacks it
+        ({"activation": sp.cbrt(-2) * x}, "real"),
     ],
 )
 def test_what_cannot_be_generated_is_named(options, message):

@@ -94,6 +94,25 @@ def test_kernels_broadcast_over_batches_and_take_integer_lists(name):
             assert_allclose(many[2], one, rtol=1e-9)
 
 
+@pytest.mark.parametrize("shapes", [((40_962,), (40_961,)), ((2, 17_000), (3, 1))])
+def test_large_batches_that_do_not_broadcast_are_refused(shapes):
+    with pytest.raises(ValueError, match="broadcast"):
+        kernels.binary_cross_entropy_jet2(*map(np.ones, shapes))
+
+
+def test_a_number_serves_for_a_vector_and_no_samples_give_zero():
+    w1, w2 = np.random.default_rng(0).normal(size=(2, 3))
+    found, expected = (kernels.center_to_xi(w1, w2, 1, 2, w_star, 3) for w_star in (0, np.zeros(3)))
+    assert_allclose(np.hstack(found), np.hstack(expected))
+    empty = np.zeros((4, 0))
+    assert kernels.moment_R(empty, empty, empty).tolist() == [0] * 4
+
+
+def test_the_parts_of_the_softmax_hessian_are_separate_arrays():
+    *_, diagonal, factor = kernels.softmax_cross_entropy_jet2([0.3, 1], [0, 1])
+    assert not np.shares_memory(diagonal, factor)
+
+
 @pytest.mark.parametrize(
     ("name", "batches"),
     [

@@ -242,6 +242,7 @@ def test_a_missing_framework_is_named(monkeypatch):
 
 
 def test_the_erfc_of_jax_kernels_is_right_to_rounding_and_under_autodiff():
+    require("jax")
     points = np.r_[np.random.default_rng(0).uniform(-6, 26, 300), 0, 1e-9, 1e200, -np.inf, np.inf, np.nan]
     kernel = spl.generate_kernels(1 - sp.erf(a), target="jax").activation
     values, slopes = map(np.asarray, in_float64("jax", gradients, ("jax", kernel, points)))

@@ -92,9 +92,10 @@ class NumPy(NumPyArrays, SciPyPrinter):
         entries = (f"{a}[...{', 0' * r}]" if (r := self.rank(a)) else a for a in arrays)
         return f"{self.call('np.broadcast', *entries)}.shape"
 
-    def spread(self, output: sp.Expr) -> str:
-        if output.is_number or (output.is_Symbol and output not in self.ranks):  # an argument is copied
-            return super().spread(output)
+    def spread(self, output: sp.Expr, is_repeated: bool) -> str:
+        is_argument = output.is_Symbol and output not in self.ranks
+        if output.is_number or is_argument or is_repeated:
+            return super().spread(output, is_repeated)
         return self.call("_spread", output, self.shape(*"p" * self.rank(output)))
 
     def power(self, base: sp.Expr, exponent: sp.Expr) -> str:
