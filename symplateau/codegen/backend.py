@@ -34,6 +34,11 @@ class Routine:
     operations: int
 
 
+def _value(constant: sp.Expr) -> sp.Expr:
+    """With digits enough for terms that cancel down to the smallest float, as those of 1 - erf 26 do."""
+    return textbook(constant).evalf(30, maxn=400)
+
+
 class Backend(CodePrinter):
     """Prints routines for one target. A subclass fills in `functions`, and writes `function`."""
 
@@ -89,13 +94,13 @@ class Backend(CodePrinter):
 
     def _print(self, expression: Any, **options: Any) -> str:
         if self.folds_constants and getattr(expression, "is_number", False) and not expression.is_Rational:
-            return self._print_Float(textbook(expression).evalf(30))
+            return self._print_Float(_value(expression))
         if function := self.functions.get(type(expression).__name__):
             return self.call(function, *expression.args)
         return super()._print(expression, **options)
 
     def _print_Float(self, number: sp.Expr) -> str:
-        return repr(float(number))
+        return repr(float(number)).replace("inf", "1e999")  # which every target reads
 
     def _print_Rational(self, number: sp.Expr) -> str:
         return str(number) if max(abs(number.p), number.q) < _LONGEST_WHOLE else self._print_Float(number)
@@ -108,8 +113,7 @@ class Backend(CodePrinter):
     def _print_Mul(self, expression: sp.Expr) -> str:
         constants, others = sp.sift(expression.args, lambda factor: factor.is_number, binary=True)
         if self.folds_constants and not all(constant.is_Number for constant in constants):
-            constant = textbook(sp.Mul(*constants)).evalf(30)
-            expression = sp.Mul(constant, *others, evaluate=False)
+            expression = sp.Mul(_value(sp.Mul(*constants)), *others, evaluate=False)
         return super()._print_Mul(expression)
 
     def _print_Add(self, expression: sp.Expr) -> str:

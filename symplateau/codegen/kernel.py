@@ -1,5 +1,6 @@
 """Turn expressions into the source of a module, and load it."""
 
+import functools
 import graphlib
 import importlib
 import textwrap
@@ -16,6 +17,9 @@ from symplateau.codegen.backend import Backend, Routine
 from symplateau.codegen.stable import stabilize
 from symplateau.codegen.tensors import Blocks, rank
 from symplateau.errors import InputError
+
+# Each number domain loads modules of its own, and compiling one takes longer than a small computation.
+_compiled = functools.lru_cache(maxsize=256)(compile)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def module_source(doc: str, kernels: Sequence[Kernel], target: str | Backend = "
 def load(source: str, name: str = "generated") -> ModuleType:
     """Run generated source as a module in memory."""
     module = ModuleType(name)
-    exec(compile(source, f"<symplateau {name}>", "exec"), module.__dict__)
+    exec(_compiled(source, f"<symplateau {name}>", "exec"), module.__dict__)
     return module
 
 

@@ -143,9 +143,11 @@ def textbook(expression: sp.Expr) -> sp.Expr:
 
 def safe(expression: sp.Expr, sided: bool = False) -> sp.Expr:
     """The expression in operations that floating point performs accurately; `sided` is for autodiff."""
+    rewritten = Tanh | Sech2 | Sigmoid | Softplus
+    # SymPy evaluates a constant, and knows only its own functions.
+    expression = expression.replace(lambda e: isinstance(e, rewritten) and e.is_number, textbook)
     expression = expression.replace(lambda e: isinstance(e, sp.Piecewise), _ramp)
     expression = expression.replace(lambda e: e.is_Pow and not e.exp.is_integer, lambda e: _root(e, sided))
-    rewritten = Tanh | Sech2 | Sigmoid | Softplus
     return expression.replace(lambda e: isinstance(e, rewritten), lambda e: e.safe(sided))
 
 

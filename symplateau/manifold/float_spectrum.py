@@ -191,9 +191,8 @@ def balance(jacobian: Array) -> tuple[Array, Array, list[list[int]], float]:
     for block in (block for block in blocks if len(block) > 1):
         inner = sizes[block][:, block]
         units[block] = scipy.linalg.lapack.dgebal(inner - np.diag(np.diag(inner)), scale=1, permute=0)[3]
-        scale = max(
-            scale, float(np.linalg.svd(inner * units[block] / units[block, None], compute_uv=False)[0])
-        )
+        balanced = inner * units[block] / units[block, None]
+        scale = max(scale, float(np.linalg.svd(balanced, compute_uv=False)[0]))
     couplings = np.where(labels[:, None] == labels, 0, sizes)
     for _ in range(count if scale and count > 1 else 0):
         excess = np.ones(count)

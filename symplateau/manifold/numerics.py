@@ -38,11 +38,8 @@ class OnPoints:
         for start in range(0, len(points), count):
             block = result[:, start : start + count]
             values = self._basis.values(points[start : start + count], table[:, : block.shape[1]])
-            np.matmul(
-                self._weights,
-                values,
-                out=block[self._computed].reshape(*self._weights.shape[:-1], block.shape[1]),
-            )
+            computed = block[self._computed].reshape(*self._weights.shape[:-1], block.shape[1])
+            np.matmul(self._weights, values, out=computed)
             for entry, monomial in self._copies:
                 block[entry] = values[monomial]
         return result.T

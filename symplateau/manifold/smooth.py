@@ -22,18 +22,8 @@ BRANCHED = (
 DIVIDED = (sp.sinc, sp.LambertW, sp.Si, sp.Shi)  # smooth at 0, where SymPy's derivatives are 0/0
 ROUNDING = 1e-13  # a float sum this small, relative to its terms, may be zero
 GUARD_DIGITS = 40  # derivatives such as 1 - tanh² cancel
-IN_FLINT = (
-    sp.exp,
-    sp.log,
-    sp.sin,
-    sp.cos,
-    sp.tan,
-    sp.atan,
-    sp.sinh,
-    sp.cosh,
-    sp.tanh,
-    sp.erf,
-)  # by these names
+# FLINT's balls have methods of the same names.
+IN_FLINT = (sp.exp, sp.log, sp.sin, sp.cos, sp.tan, sp.atan, sp.sinh, sp.cosh, sp.tanh, sp.erf)
 
 Evaluator = Callable[[sp.Expr], sp.Expr]
 

@@ -5,12 +5,11 @@ Networks import this module, so it loads SymPy and mpmath only when a method nee
 
 from __future__ import annotations
 
-import functools
 import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,9 +64,9 @@ class Domain(ABC):
 
     def load(self, source: str) -> ModuleType:
         """Source that was generated for `target`, as a module that computes in this domain."""
-        module = ModuleType("generated")
-        exec(_compiled(source), vars(module))
-        return module
+        from symplateau.codegen.kernel import load
+
+        return load(source)
 
     def to_floats(self, elements: Array) -> Array:
         values = [self.to_sympy(x) for x in elements.flat]
@@ -216,12 +215,6 @@ class Multiprecision(Domain):
 
         coefficients = exact_matrix(matrix).charpoly().coeffs()[::-1]
         return np.array([self.context.mpf(int(c.p)) / int(c.q) for c in coefficients])
-
-
-@functools.lru_cache(maxsize=256)
-def _compiled(source: str) -> CodeType:
-    """Each domain has modules of its own, and compiling one takes longer than a small computation."""
-    return compile(source, "<symplateau generated>", "exec")
 
 
 def _complex(real: sp.Expr, imaginary: sp.Expr) -> sp.Expr:

@@ -145,10 +145,8 @@ class Series:
         """g(self) for each g, given as its Taylor coefficients at `self.constant`, one for each degree."""
         step = self.like(self.coefficients.copy())
         step.coefficients[0] = 0
-        power, results = (
-            step,
-            [step.coefficients * (taylor[1] if self.basis.order else 0) for taylor in taylors],
-        )
+        power = step
+        results = [step.coefficients * (taylor[1] if self.basis.order else 0) for taylor in taylors]
         for result, taylor in zip(results, taylors, strict=True):
             result[0] = taylor[0]
         used = [k for k in range(self.basis.order + 1) if any(np.any(taylor[k]) for taylor in taylors)]

@@ -79,14 +79,11 @@ def generate_kernels(
     catalog.require_smooth(ell, catalog.y)
     _require_functions(backend, phi, catalog.a, 3)
     _require_functions(backend, ell, catalog.y, 2)
+    activation_kernel = functools.partial(catalog.activation_kernel, "activation", phi, constants=of_phi)
+    loss_kernel = functools.partial(catalog.loss_kernel, "loss", ell, constants=of_ell)
     makers = {
-        f"{name}_jet{order}" if order else name: functools.partial(
-            make, name, function, order, True, constants
-        )
-        for name, make, function, constants, highest in (
-            ("activation", catalog.activation_kernel, phi, of_phi, 3),
-            ("loss", catalog.loss_kernel, ell, of_ell, 2),
-        )
+        f"{name}_jet{order}" if order else name: functools.partial(make, order)
+        for name, make, highest in (("activation", activation_kernel, 3), ("loss", loss_kernel, 2))
         for order in range(highest + 1)
     }
     if path is None and target != "c":

@@ -151,6 +151,12 @@ def test_compiled_expressions_avoid_the_traps_of_lambdify():
     assert_allclose(total, 2)
 
 
+@pytest.mark.parametrize("constant", [1 + sp.tanh(2), 1 / (1 - sp.tanh(200)), 1 - sp.erf(20), sp.exp(800)])
+def test_a_constant_is_printed_as_its_value(constant):
+    values = compile_expressions([x], [constant, constant * x])(1)
+    assert_allclose(values, float(constant.evalf(maxn=1000)), rtol=1e-15)
+
+
 def test_the_mpmath_target_keeps_every_digit():
     with mpmath.workdps(60):
         (value,) = compile_expressions([x], [sp.tanh(x / 3) + sp.pi + sp.sqrt(2)], "mpmath")(mpmath.mpf(1))
