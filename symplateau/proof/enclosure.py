@@ -54,13 +54,7 @@ class _Sums(Enclosure):
 
     def sums_over(self, inputs: Array, targets: Array, weights: Any) -> BallSums:
         network, loss = self.problem.network, self.problem.loss_function
-        return BallSums(network, loss, inputs, self.normalized(targets), weights, self.domain)
-
-    def normalized(self, targets: Array) -> Array:
-        """Probabilities must sum to exactly 1."""
-        if self.problem.loss_function.separable:
-            return targets
-        return np.vstack([targets[:-1], 1 - targets[:-1].sum(axis=0)])
+        return BallSums(network, loss, inputs, targets, weights, self.domain)
 
     def completed(self, theta: Array, terms: Terms) -> Terms:
         """The data's `terms` with the scale and the penalty."""
@@ -127,8 +121,7 @@ class _Quadrature(_Sums):
         covered = self.covered = theta + np.array([arb(0, _NEIGHBOURHOOD * unit) for unit in units])
 
         def integrand(point: Array, domain: Balls) -> Array:
-            inputs, targets = self._at(point[:, None], domain)
-            block = inputs, self.normalized(targets), np.array([arb(1)])
+            block = *self._at(point[:, None], domain), np.array([arb(1)])
             terms = backpropagated(network, loss, covered, 2, self.unit, block, domain)
             return np.concatenate([np.ravel(part) for part in terms])
 

@@ -281,3 +281,14 @@ def test_too_much_work_is_refused_before_a_hessian_in_floats(monkeypatch):
     monkeypatch.setattr(problem, "hessian", None)
     with pytest.raises(spl.LimitError, match="products of balls"):
         spl.prove(problem, np.ones(problem.size))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_soft_labels_whose_sum_is_rounded_keep_the_flat_directions_of_a_softmax(dtype):
+    rng, network = np.random.default_rng(0), spl.Network([2, 1, 3])
+    theta, inputs = 1.5 * network.initialize(0), rng.normal(size=(12, 2))
+    odds = np.exp(network.predict(theta, inputs) + 0.05 * rng.normal(size=(12, 3))).astype(dtype)
+    data = spl.Data(inputs, odds / odds.sum(axis=1, keepdims=True))
+    plateau = spl.find_plateau(spl.Problem(network, data, "softmax_cross_entropy"), theta)
+    proof = spl.prove(plateau)
+    assert [int(plateau.nullity(lam)) for lam in (0.5, 1)] == [proof.nullity(0.5), proof.nullity(1)] == [4, 6]
