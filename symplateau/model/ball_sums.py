@@ -68,13 +68,13 @@ class _Block:
 class BallSums:
     """Σ weight · ℓ over fixed samples (inputs and targets by columns). One weight may stand for all.
 
-    It serves networks that differ from `network` in their widths alone. Use it inside `with domain:`.
+    Use it inside `with domain:`.
     """
 
     def __init__(
         self, network: Network, loss: Loss, inputs: Array, targets: Array, weights: Any, domain: Balls
     ) -> None:
-        self.loss, self.domain, equal = loss, domain, np.ndim(weights) == 0
+        self.network, self.loss, self.domain, equal = network, loss, domain, np.ndim(weights) == 0
         self.factor = weights if equal else arb(1)
         self.blocks = [
             _Block(inputs[:, run], targets[:, run], None if equal else weights[run], network.biases[0])
@@ -89,8 +89,9 @@ class BallSums:
         weights = domain.from_floats(data.given_weights)
         return weights / weights.sum()
 
-    def __call__(self, network: Network, theta: Array, order: int, unit: Any = None) -> Terms:
-        """The terms up to `order`, which is 1 or 2. Only order 2 is sure to give the loss."""
+    def __call__(self, theta: Array, order: int, unit: Any = None) -> Terms:
+        """The terms up to `order`, which is 1 or 2. Only at order 2 is `loss` an enclosure."""
+        network = self.network
         if len(network.activations) == 1:
             parts = _OneLayer(network, self.loss, theta, self.domain).terms(self.blocks, order, unit)
         else:

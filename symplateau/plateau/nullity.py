@@ -94,12 +94,15 @@ def nullity(split: SplitUnit, shares: Shares, digits: int) -> Nullity:
         validation.within_limit(work, MAX_WORK, "products at many digits", advice)
 
     # A true eigenvalue shrinks with the shares and with the parameters' units; neither may pass for zero.
-    sizes = [abs(math.log10(abs(s.numerator)) - math.log10(s.denominator)) for s in shares if s]
-    spread = math.ceil(sum(sorted(sizes)[-2:]) + 2 * math.log10(units.max() / units.min()))
+    # A large share s makes the largest eigenvalue grow as s², and with M ≠ 0 another one fall as 1/s².
+    small = sorted(math.log10(s.denominator) - math.log10(abs(s.numerator)) for s in shares if 0 < abs(s) < 1)
+    spread = math.ceil(sum(small[-2:]) + 2 * math.log10(units.max() / units.min()))
+    spread += 2 * _cancelled_digits(shares)
     depth = digits + spread
-    validation.within_limit(depth, MAX_DIGITS, "digits", "Lower `digits`, or move the shares away from 0.")
+    validation.within_limit(depth, MAX_DIGITS, "digits", "Lower `digits`, or give less extreme shares.")
 
-    with Balls(depth + _GUARD) as balls:  # only as fast numbers of many digits: their radii are dropped
+    # The balls serve only as fast numbers of many digits: their radii are dropped.
+    with Balls(depth + _GUARD + _cancelled_digits(shares)) as balls:
         # On any one set of nodes the theorem's zeros are exact, and the signs of H may vouch for the rest.
         values, error = _spectrum(split, shares, omitted, balls, on_balls=not wide.exact)
         sizes = [abs(value / values[-1]) for value in values]
@@ -122,6 +125,11 @@ def nullity(split: SplitUnit, shares: Shares, digits: int) -> Nullity:
     return Nullity(count, tuple(map(_shared, values)), _shared(threshold), depth - spread)
 
 
+def _cancelled_digits(shares: Shares) -> int:
+    """Large shares cancel in the network's output, and again in the narrower gradient."""
+    return math.ceil(2 * math.log10(math.ceil(max(map(abs, shares)))))
+
+
 # From θ and an order to the gradient, the Hessian, and the relative error of the rule of integration.
 Evaluator = Callable[[Array, int], tuple[Array, Array, float]]
 
@@ -138,7 +146,7 @@ def _spectrum(
     wide, found = split.problem, None
     if on_balls:
         with contextlib.suppress(AssumptionError, InputError):  # a function, or a branch, that balls lack
-            found = _refined_hessian(split, shares, balls, _on_balls(split, shares, balls), one_rule=True)
+            found = _refined_hessian(split, shares, balls, _on_balls(split, balls), one_rule=True)
     if found is None:
         evaluate = functools.partial(
             _in_mpmath, wide, Multiprecision(balls.digits - _GUARD, _GUARD), rule_digits
@@ -164,7 +172,8 @@ def _refined_hessian(
     Each step with the Hessian in floats gains about as many digits as a float has. With `one_rule` for both
     orders, the pass that should be the last gives the Hessian too.
     """
-    minimum, network, tolerance = split.minimum, split.narrow.network, arb(10) ** (_GUARD // 2 - balls.digits)
+    minimum, network = split.minimum, split.narrow.network
+    tolerance = arb(10) ** (_GUARD // 2 + _cancelled_digits(shares) - balls.digits)
     # The wider θ is factors · θ[sources], so the chain rule gives the narrower gradient from the wider one.
     exact = [balls.fraction(*share.as_integer_ratio()) for share in shares]
     factors = split_unit(network, np.full(network.size, arb(1)), split.layer, split.unit, exact)
@@ -189,23 +198,19 @@ def _refined_hessian(
         theta, last = midpoints(theta + balls.from_floats(step) * size), length
 
 
-def _on_balls(split: SplitUnit, shares: Shares, balls: Balls) -> Evaluator:
+def _on_balls(split: SplitUnit, balls: Balls) -> Evaluator:
     wide, data, error = split.problem, split.problem.data, 0.0
-    table: tuple[Any, ...]
-    if isinstance(data, GaussianData):
-        floats = split_unit(
-            split.narrow.network, split.minimum.theta, split.layer, split.unit, [*map(float, shares)]
-        )
-        error, table = wide.evaluate(floats, 0).error, wide.samples(floats).table(balls)
+    if isinstance(data, GaussianData):  # both networks compute one function, so one rule serves
+        error = split.narrow.evaluate(split.minimum.theta, 0).error
+        inputs, targets, weights = split.narrow.samples(split.minimum.theta).table(balls)
     else:
-        table = *map(balls.from_floats, (data.inputs, data.targets)), BallSums.weights_of(data, balls)
-    sums = BallSums(
-        wide.network, wide.loss_function, table[0].T, table[1].T, table[2] * arb(wide.scale), balls
-    )
+        inputs, targets = map(balls.from_floats, (data.inputs, data.targets))
+        weights = BallSums.weights_of(data, balls)
+    sums = BallSums(wide.network, wide.loss_function, inputs.T, targets.T, weights * arb(wide.scale), balls)
     penalty = balls.from_floats(wide.penalty)
 
     def evaluate(theta: Array, order: int) -> tuple[Array, Array, float]:
-        _, gradient, hessian, *_ = sums(wide.network, theta, order)
+        _, gradient, hessian, *_ = sums(theta, order)
         if not arb(gradient.sum() + hessian.sum()).is_finite():
             raise NonFiniteError("A ball has left the domain of a function.")
         hessian[np.diag_indices(len(hessian))] += penalty[: len(hessian)]

@@ -86,7 +86,7 @@ class _Samples(_Sums):
         self.sums = self.sums_over(inputs, targets, BallSums.weights_of(problem.data, domain))
 
     def __call__(self, theta: Array, order: int) -> Terms:
-        return self.completed(theta, self.sums(self.problem.network, theta, order, self.unit))
+        return self.completed(theta, self.sums(theta, order, self.unit))
 
 
 class _Quadrature(_Sums):
@@ -109,7 +109,7 @@ class _Quadrature(_Sums):
         if self.covered is None or not all(map(arb.contains, self.covered, theta)):
             self._cover(theta)
         parts, start = [], 0
-        for part in self.sums(self.problem.network, theta, order, self.unit):
+        for part in self.sums(theta, order, self.unit):
             parts.append(part + self.error[start : start + np.size(part)].reshape(np.shape(part))[()])
             start += np.size(part)
         parts[0] += arb(self.data.noise) * arb(self.data.noise) * self.data.shape[1] / 2

@@ -34,10 +34,10 @@ def test_they_enclose_what_backpropagation_does(sizes, bias, loss, weighted, mon
         sums = ball_sums.BallSums(network, problem.loss_function, *given, domain)
         point, block = domain.from_floats(theta), (inputs.T, targets.T, weights)
         plain = ball_sums.backpropagated(network, problem.loss_function, point, 2, (0, 2), block, domain)
-        found = sums(network, point, 2, (0, 2))
+        found = sums(point, 2, (0, 2))
         for one, other in [
             *zip(found, plain, strict=True),
-            (sums(network, point, 1).gradient, plain.gradient),
+            (sums(point, 1).gradient, plain.gradient),
         ]:
             assert all(gap.contains(0) and gap.rad() < 1e-35 for gap in np.ravel(one - other))
         assert np.allclose(found.hessian.astype(float), problem.hessian(theta), atol=1e-13)
@@ -45,7 +45,7 @@ def test_they_enclose_what_backpropagation_does(sizes, bias, loss, weighted, mon
         # Two balls with the same radius may still stand for different weights.
         wide, moved = point + arb(0, 1e-6), point.copy()
         moved[first] += 0.99e-6
-        for outer, inner in zip(sums(network, wide, 2), sums(network, moved, 2), strict=True):
+        for outer, inner in zip(sums(wide, 2), sums(moved, 2), strict=True):
             assert all(map(arb.contains, np.ravel(outer), np.ravel(inner)))
 
 

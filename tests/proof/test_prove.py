@@ -292,3 +292,15 @@ def test_soft_labels_whose_sum_is_rounded_keep_the_flat_directions_of_a_softmax(
     plateau = spl.find_plateau(spl.Problem(network, data, "softmax_cross_entropy"), theta)
     proof = spl.prove(plateau)
     assert [int(plateau.nullity(lam)) for lam in (0.5, 1)] == [proof.nullity(0.5), proof.nullity(1)] == [4, 6]
+
+
+@pytest.mark.parametrize("power", [6, 30])
+def test_the_nullity_far_along_the_line_is_the_proved_one(power):
+    rng, network, large = np.random.default_rng(0), spl.Network([1, 1, 2]), Fraction(10**power)
+    theta, inputs = np.array([0.3, 1.2, 0, 1, 0, -2]), rng.normal(size=20)
+    data = spl.Data(inputs, network.predict(theta, inputs) + 0.02 * rng.normal(size=(20, 2)))
+    for narrow, start in [(spl.Problem(network, data), theta), (spl.examples.example1().narrow, [0.5, 1])]:
+        plateau = spl.find_plateau(narrow, start, copies=3)
+        proof = spl.prove(plateau, digits=3)
+        for shares in ([large, -large, 1], [large, 1 / large, 1 - large - 1 / large]):
+            assert int(plateau.nullity(shares, digits=15)) == proof.nullity(shares) == 2
