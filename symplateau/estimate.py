@@ -1,7 +1,12 @@
 """A number, or an array, with its error bar."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+
+from symplateau.validation import Array
 
 
 @dataclass(frozen=True)
@@ -21,3 +26,9 @@ class Estimate:
 
     def __float__(self) -> float:
         return float(self.value)
+
+
+@functools.lru_cache(maxsize=8)
+def random_signs(*shape: int) -> Array:
+    """A read-only array of ±1. It is always the same, so that an error measured with it is reproducible."""
+    return np.broadcast_to(2 * np.random.default_rng(0).integers(2, size=shape, dtype=np.int8) - 1, shape)

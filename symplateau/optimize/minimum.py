@@ -1,7 +1,6 @@
 """Find a minimizer to full precision, check that it is nondegenerate, and bound its error."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from symplateau.curvature.operators import norm
 from symplateau.errors import AssumptionError, ConvergenceError, LimitError, NonFiniteError
+from symplateau.estimate import random_signs
 from symplateau.model.protocols import Objective
 from symplateau.optimize.driver import Run, descend
 from symplateau.optimize.metered import largest
@@ -174,12 +174,6 @@ def _condensed(moves: Array, units: Array) -> Array:
     moves, rest = moves[np.argsort(-np.abs(moves / units).max(axis=1))], len(moves) - _SEPARATE_ERRORS
     sums = np.sqrt(rest) * random_signs(2, rest) @ moves[_SEPARATE_ERRORS:]
     return np.concatenate([moves[:_SEPARATE_ERRORS], sums])
-
-
-@functools.lru_cache(maxsize=64)
-def random_signs(*shape: int) -> Array:
-    """A read-only array of ±1, which is the same in every run."""
-    return np.broadcast_to(np.random.default_rng(0).choice([-1.0, 1.0], shape), shape)
 
 
 def _require_smooth(objective: Objective) -> None:

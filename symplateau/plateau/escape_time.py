@@ -13,8 +13,8 @@ from symplateau.curvature.operators import norm
 from symplateau.dynamics.flows import flow
 from symplateau.dynamics.integrator import StalledError, Trajectory, integrate
 from symplateau.errors import AssumptionError
+from symplateau.estimate import random_signs
 from symplateau.optimize.metered import largest
-from symplateau.optimize.minimum import random_signs
 from symplateau.plateau.higher_orders import RESOLUTION, judge_by_higher_orders
 from symplateau.plateau.normal_form import NormalForm, normal_form, normal_form_order
 from symplateau.plateau.rule import Verdict

@@ -26,7 +26,10 @@ _LARGEST_ANGLE = 1e6
 
 @functools.cache
 def _fit(function: Callable[[Any], Any], low: float, high: float, terms: int) -> list[float]:
-    return [float(c) for c in mp.chebyfit(function, [low, high], terms)]
+    """The interpolant at Chebyshev's nodes, highest power first. `chebyfit` is changing its own order."""
+    nodes = [low + (high - low) * (1 + mp.cospi(mp.mpf(k + 0.5) / terms)) / 2 for k in range(terms)]
+    powers = mp.matrix([[x**k for k in reversed(range(terms))] for x in nodes])
+    return [float(c) for c in mp.lu_solve(powers, [function(x) for x in nodes])]
 
 
 def _polynomial(x: Lanes, function: Callable[[Any], Any], low: float, high: float, terms: int) -> Lanes:

@@ -10,6 +10,7 @@ import numpy as np
 
 from symplateau import validation
 from symplateau.errors import NonFiniteError
+from symplateau.estimate import random_signs
 from symplateau.model.protocols import ROUNDINGS, Objective, Rounding, finite
 from symplateau.validation import Array
 
@@ -17,11 +18,6 @@ if TYPE_CHECKING:
     from symplateau.curvature import SymmetricOperator
 
 _NEARBY = 0.05  # of a tensor's size, or of a natural step: far above rounding, but still local
-
-
-def random_signs(size: int) -> Array:
-    """Always the same ones, so that a measured error is reproducible."""
-    return 2 * np.random.default_rng(0).integers(2, size=size, dtype=np.int8) - 1
 
 
 class Differentiated(Objective):

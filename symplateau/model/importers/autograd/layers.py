@@ -10,13 +10,12 @@ import torch
 
 from symplateau import kernels
 from symplateau.errors import AssumptionError
-from symplateau.estimate import Estimate
+from symplateau.estimate import Estimate, random_signs
 from symplateau.model.importers.autograd.activations import activation_of
 from symplateau.model.importers.autograd.batches import Batch
 from symplateau.model.importers.autograd.objective import TorchObjective
 from symplateau.model.importers.autograd.structure import Structure, find_layers
 from symplateau.model.importers.autograd.trace import Call, Trace
-from symplateau.model.importers.differentiated import random_signs
 from symplateau.model.protocols import ROUNDINGS, Moments, UnitLayer, UnitSamples
 from symplateau.validation import Array
 
