@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Iterable
 
-import mpmath
+from symplateau.codegen.fits import SCALED_ERFC, fit, mp
 
 _DISPATCH = '''import math
 from concurrent.futures import ThreadPoolExecutor
@@ -188,23 +188,13 @@ def _horner(coefficients: Iterable[float]) -> str:
     return functools.reduce(lambda inner, c: f"{c!r} + r * ({inner})", rest, repr(highest))
 
 
-@functools.cache
 def erfc_polynomial() -> str:
     """(x + 4) exp(x²) erfc(x) in r = (x - 4)/(x + 4), up to x = 28, where erfc is 0."""
-    mp = mpmath.MPContext()
-    mp.dps = 30
-
-    def scaled_erfc(r: float) -> float:
-        x = 4 * (1 + r) / (1 - r)
-        return (x + 4) * mp.exp(x * x) * mp.erfc(x)
-
-    return _horner(mp.chebyfit(scaled_erfc, [-1, 0.75], 22)[::-1])
+    return _horner(fit(*SCALED_ERFC)[::-1])
 
 
 def source(with_erf: bool) -> str:
     """Each polynomial has the terms that bring it to rounding on its interval."""
-    mp = mpmath.MPContext()
-    mp.dps = 30
     high = mp.fadd(mp.ln2, 0, prec=32)
     text = _DISPATCH + _ELEMENTARY.format(
         ln2=f"{float(high)!r}, {float(mp.ln2 - high)!r}",

@@ -10,30 +10,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import mpmath
-
+from symplateau.codegen.fits import ERFC_CENTER, ERFC_END, SCALED_ERFC, fit, mp
 from symplateau.simd.lanes import REAL, WHOLE, Lanes, call, greatest, least, repeat, when, where
 from symplateau.simd.memory import Memory
 
-mp = mpmath.MPContext()
-mp.dps = 50
-
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, and leaves that integer in the low bits
 _BIAS, _MANTISSA = 1023, 52
-_ERFC_CENTER, _ERFC_END = 4, 28  # erfc is 0 in float64 from the end on
 _LARGEST_ANGLE = 1e6
 
 
-@functools.cache
-def _fit(function: Callable[[Any], Any], low: float, high: float, terms: int) -> list[float]:
-    """The interpolant at Chebyshev's nodes, highest power first. `chebyfit` is changing its own order."""
-    nodes = [low + (high - low) * (1 + mp.cospi(mp.mpf(k + 0.5) / terms)) / 2 for k in range(terms)]
-    powers = mp.matrix([[x**k for k in reversed(range(terms))] for x in nodes])
-    return [float(c) for c in mp.lu_solve(powers, [function(x) for x in nodes])]
-
-
 def _polynomial(x: Lanes, function: Callable[[Any], Any], low: float, high: float, terms: int) -> Lanes:
-    highest, *rest = _fit(function, low, high, terms)
+    highest, *rest = fit(function, low, high, terms)
     return functools.reduce(lambda total, c: x * total + c, rest, x.like(highest))
 
 
@@ -151,17 +138,11 @@ def log1p(x: Lanes) -> Lanes:
     return log(rounded) + where(abs(lost) < 1, lost, 0)
 
 
-def _scaled_erfc(t: Any) -> Any:
-    x = _ERFC_CENTER * (1 + t) / (1 - t)
-    return (x + _ERFC_CENTER) * mp.exp(x * x) * mp.erfc(x)
-
-
 def _erfc_of_size(x: Lanes) -> Lanes:
     """erfc |x|, as exp(-x²) times a function that is smooth in t = (|x| - 4)/(|x| + 4)."""
-    size = least(abs(x), _ERFC_END)
-    inverse = 1 / (size + _ERFC_CENTER)
-    end = (_ERFC_END - _ERFC_CENTER) / (_ERFC_END + _ERFC_CENTER)
-    factor = _polynomial(2 * size * inverse - 1, _scaled_erfc, -1, end, 22) * inverse
+    size = least(abs(x), ERFC_END)
+    inverse = 1 / (size + ERFC_CENTER)
+    factor = _polynomial(2 * size * inverse - 1, *SCALED_ERFC) * inverse
     rounding = size.call("fma", size, -(size * size))  # of x², which exp would magnify
     return (factor - factor * rounding) * exp_negative(-(x * x))
 
