@@ -62,7 +62,7 @@ class DenseLayer(UnitLayer):
             for batch in (slice(start, start + count) for start in range(0, len(points), count)):
                 state = backpropagate(network, loss, points[batch], block, 2, loss_order=1)
                 x, (_, slope, second) = state.inputs[index].mT, state.jets[index]
-                ones, signals = np.ones(1), state.deltas[index + 1]  # these hold the samples' weights
+                ones, signals = np.ones(len(block[2])), state.deltas[index + 1]  # the latter are weighted
                 M = kernels.moment_M(ones, x[..., None, :, :], signals, slope[:, unit, None])
                 H = kernels.moment_H(ones, x, 1.0, state.backs[index][:, unit], second[:, unit])
                 total[batch] += np.concatenate([M, H], axis=1)

@@ -154,7 +154,7 @@ class Plateau(SplitUnit):
         ----------
         lam : number or sequence
         digits : int
-            More are added as a share nears 0, so that a faint eigenvalue does not pass for zero.
+            More are added for tiny or huge shares, so that a faint eigenvalue does not pass for zero.
 
         Returns
         -------
