@@ -338,3 +338,15 @@ def test_the_compiled_hessian_equals_that_of_the_products(sizes, cov, monkeypatc
     found = problem.hessian(theta)
     assert problem.sums.compiled_hessian.function and (found == found.T).all()
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("steepness", [1, 1e2, 1e4, 1e6])
+def test_the_error_bars_of_steep_units_hold(bias, steepness):
+    teacher = spl.Network([4, 2, 1], "erf", bias=bias)
+    problem = spl.Problem(teacher.resized(0, 3), spl.Data.teacher(teacher, teacher.initialize(1)))
+    theta, many = problem.network.initialize(2), Multiprecision(40)
+    theta[problem.network.slices[0]] *= steepness
+    true, rounding = problem.evaluate(many.from_floats(theta), 1, many), problem.rounding(theta)
+    assert abs(problem.loss(theta) - true.loss) <= rounding.loss < 1e-12 * steepness
+    assert (abs(problem.gradient(theta) - true.gradient) <= rounding.gradient).all()

@@ -28,7 +28,9 @@ class PairLayer(DenseLayer):
         state.require_hessian([unit])
         M, H = (self._tensor(state, rank, (unit, rank), None) for rank in (1, 2))
         sizes, inputs = self.pairs.sizes(state), self.pairs.input_sizes
-        error = self.pairs.scale * self.pairs.relative_error(state) * (sizes[0] @ np.abs(state.outgoing))
+        error = (
+            self.pairs.scale * self.pairs.relative_error(state, sizes) * (sizes[0] @ np.abs(state.outgoing))
+        )
         H = np.tensordot(v, H, 1)
         H_error = np.abs(v) @ error * sizes[2, unit] * np.outer(inputs, inputs)
         return Moments(

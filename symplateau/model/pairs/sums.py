@@ -179,9 +179,13 @@ class PairSums:
         value = statistic(self.data)
         return Estimate(value, np.zeros_like(value)[()])
 
-    def relative_error(self, state: State) -> float:
-        """Of a sum over the table, to the sum of the `sizes` of its terms."""
-        return ROUNDINGS * EPS + state.error
+    def relative_error(self, state: State, sizes: Array) -> float:
+        """Of a sum over the table, to the sum of the `sizes` of its terms.
+
+        A unit that is steep beside the spread of its sum magnifies the rounding of its overlaps.
+        """
+        steepness = np.sqrt(state.pair.var_b[0]) * sizes[1] / np.where(sizes[0] > 0, sizes[0], np.inf)
+        return (ROUNDINGS + steepness.max()) * EPS + state.error
 
     def sizes(self, state: State) -> Array:
         """How large φ, φ' and φ'' of each unit are where the integrals read them: (3, all units)."""
@@ -219,7 +223,7 @@ class PairSums:
         state, pull = self.state(theta, 1), ROUNDINGS * EPS * np.abs(penalty * theta)
         sizes, outgoing, units = self.sizes(state), np.abs(state.outgoing), self.layout.units
         terms = sizes[0] @ outgoing
-        error = self.scale * self.relative_error(state) * terms
+        error = self.scale * self.relative_error(state, sizes) * terms
         gradient = self._packed(
             outgoing[:units] @ error * sizes[1, :units], np.outer(error, sizes[0, : self.layout.rows])
         )
@@ -240,8 +244,8 @@ class PairSums:
     def fits_exactly(self, theta: Array) -> bool:
         """The integrals show the residual only to the root of their rounding; single inputs show it fully."""
         state = self.state(theta, 0)
-        terms = self.sizes(state)[0] @ np.abs(state.outgoing)
-        if state.loss() > self.relative_error(state) * terms @ terms:
+        terms = (sizes := self.sizes(state))[0] @ np.abs(state.outgoing)
+        if state.loss() > self.relative_error(state, sizes) * terms @ terms:
             return False
         points = np.random.default_rng(0).standard_normal((_FIT_PROBES, self.covariance.size))
         inputs = self.covariance.inputs(points * np.linspace(0, 3, _FIT_PROBES)[:, None])
