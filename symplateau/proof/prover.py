@@ -83,6 +83,7 @@ def prove(subject: Plateau | Problem, theta: Any = None, *, digits: int = 30) ->
     return _with_enough_digits(subject, theta, digits, functools.partial(_about_point, subject))
 
 
+@np.errstate(all="ignore")  # floats only guide the proof, and what is not finite there is refused
 def _with_enough_digits(
     problem: Problem,
     theta: Array,
