@@ -9,7 +9,7 @@ import symplateau as spl
 
 PACKAGE = Path(spl.__file__).parent
 LAYERS = [
-    *("errors", "estimate", "files", "progress", "validation"),
+    *("errors", "validation", "files", "progress", "estimate"),
     *("codegen", "simd", "series", "manifold", "bifurcations", "symbolic", "kernels", "curvature", "model"),
     *("optimize", "dynamics", "plateau", "proof", "diagnosis"),
     *("examples", "claims", "plots", "cli", "__main__", "__init__"),
