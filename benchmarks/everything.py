@@ -27,6 +27,8 @@ from calls import MODULES, ROWS
 from timing import duration, header, once, row
 
 SECONDS = 0.1  # spent on the later calls of each side at each size
+FEWEST = 3  # later calls, unless they are long
+REST = 0.15  # seconds before them, in which the other side's idle threads stop spinning
 LONG = 1.0  # a call of this many seconds is not repeated
 COMMANDS = {  # each with its limit: a Python that only loads these libraries
     "import symplateau": "sys",
@@ -49,9 +51,10 @@ def later_seconds(timed):
     def cached():
         return sum(len(files) for _, _, files in os.walk(os.environ["SYMPLATEAU_CACHE"]))
 
+    time.sleep(REST)
     times, end = [], time.perf_counter() + SECONDS
     before = cached()
-    while not times or time.perf_counter() < end:
+    while time.perf_counter() < end or (len(times) < FEWEST and sum(times) < LONG):
         times.append(timed())
         if len(times) == 1 and cached() > before:
             times, end, before = [], time.perf_counter() + SECONDS, cached()
