@@ -339,3 +339,17 @@ def test_dropout_is_drawn_afresh_for_each_copy_and_each_seed():
     np.testing.assert_allclose(drawn.hessian_operator(theta) @ theta, difference, atol=1e-6)
     assert training.has_dropout and training.with_dropout(3, 0).count == 90
     assert not training_of(spl.from_torch(perceptron(nn.BatchNorm1d(3)), X, REAL)[0]).has_dropout
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_traced_weight_norm_has_no_hessian_rather_than_a_wrong_one():
+    module = MODULES["weight norm"]().double()
+    (plain, theta), (traced, same) = (
+        spl.from_torch(m, X, REAL) for m in (module, torch.jit.trace(module, X))
+    )
+    np.testing.assert_array_equal(same, theta)
+    with pytest.raises(spl.AssumptionError, match="weight normalization"):
+        traced.hessian_operator(theta) @ theta
+    products = (objective.gauss_newton_operator(theta) @ theta for objective in (traced, plain))
+    np.testing.assert_allclose(*products, atol=1e-12)
+    assert spl.diagnose(traced, theta).status == spl.diagnose(plain, theta).status

@@ -20,7 +20,7 @@ from symplateau.model.importers.autograd.model import (
     left_domain,
 )
 from symplateau.model.importers.autograd.scales import in_layers
-from symplateau.model.importers.autograd.second_order import twice_differentiable
+from symplateau.model.importers.autograd.second_order import require_corrected, twice_differentiable
 from symplateau.model.importers.autograd.trace import Trace
 from symplateau.model.importers.differentiated import Differentiated
 from symplateau.model.protocols import UnitLayer
@@ -189,6 +189,7 @@ class TorchObjective(Differentiated):
 
     def _hessian_product(self, leaves: list[torch.Tensor], batch: Batch, weight: float) -> Product:
         loss = self.batch_loss(batch)
+        require_corrected(loss)
         gradient = derivative([loss], leaves, [torch.full_like(loss, weight)], keep=True)
         return lambda direction: derivative(gradient, leaves, direction)
 

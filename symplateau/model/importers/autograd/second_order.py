@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from symplateau.errors import AssumptionError
+
 T = TypeVar("T")
 
 _INPUT, _WEIGHT, _OUTPUT = range(3)
@@ -197,6 +199,20 @@ def _max_pool(
 
 def _weight_norm(v: Any, g: Any, dim: int = 0) -> Any:
     return v * (g / torch.norm_except_dim(v, 2, dim))
+
+
+def require_corrected(loss: torch.Tensor) -> None:
+    """Refuse a graph that still holds PyTorch's own weight normalization. TorchScript ignores our rules."""
+    seen, waiting = set[Any]([None]), list[Any]([loss.grad_fn])
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            if node.name().startswith("WeightNorm"):
+                raise AssumptionError(
+                    "PyTorch's second derivative of weight normalization is wrong, and cannot be replaced "
+                    "inside TorchScript. Import the module from which it was traced."
+                )
+            seen.add(node)
+            waiting += (below for below, _ in node.next_functions)
 
 
 Rules = dict[Any, Callable[..., Any]]
