@@ -2,12 +2,11 @@
 
 import inspect
 import re
-import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
 import sympy as sp
-from sympy.printing.latex import LatexPrinter, translate
+from sympy.printing.latex import LatexPrinter
 from sympy.printing.precedence import PRECEDENCE
 
 from symplateau.codegen.tensors import Blocks, Contract, Solve, Transposed, collect, rank
@@ -23,21 +22,7 @@ _NAMES = {
 }
 
 
-class PlainLatex(LatexPrinter):
-    """SymPy's printer, with Greek letters and TeX's special characters in names written as commands."""
-
-    def _deal_with_super_sub(self, string: str, style: str = "plain") -> str:
-        """SymPy prints every name through this."""
-        escaped = re.sub(r"(?<!\\)[%&#$]", r"\\\g<0>", super()._deal_with_super_sub(string, style))
-        return re.sub("[α-ωΑ-Ωϑϕϵµ]", _greek_command, escaped)
-
-
-def _greek_command(letter: re.Match[str]) -> str:
-    words = unicodedata.name(unicodedata.normalize("NFKC", letter[0])).replace("LAMDA", "LAMBDA").split()
-    return "{" + translate(words[-1].title() if "CAPITAL" in words else words[-1].lower()) + "}"
-
-
-class _Latex(PlainLatex):
+class _Latex(LatexPrinter):
     def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> str:
         if derived := re.fullmatch(r"((?:D\d_)+)(\w+)", symbol.name):  # D3_D2_a is D_3 D_2 a
             return f"{{{self._print(sp.Symbol(derived[2]))}^{{({','.join(derived[1][1::3])})}}}}"

@@ -1,16 +1,31 @@
 """How a manifold prints."""
 
+import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 import sympy as sp
+from sympy.printing.latex import LatexPrinter, translate
 
-from symplateau.codegen.page import PlainLatex
 from symplateau.manifold.verdict import Stability, in_words
 
 
+class _Latex(LatexPrinter):
+    def _deal_with_super_sub(self, string: str, style: str = "plain") -> str:
+        """SymPy prints every name through this."""
+        escaped = re.sub(r"(?<!\\)[%&#$]", r"\\\g<0>", super()._deal_with_super_sub(string, style))
+        return re.sub("[α-ωΑ-Ωϑϕϵµ]", _greek_command, escaped)
+
+
+def _greek_command(letter: re.Match[str]) -> str:
+    words = unicodedata.name(unicodedata.normalize("NFKC", letter[0])).replace("LAMDA", "LAMBDA").split()
+    return "{" + translate(words[-1].title() if "CAPITAL" in words else words[-1].lower()) + "}"
+
+
 def to_latex(expression: sp.Expr) -> str:
-    return str(PlainLatex().doprint(expression))
+    """As `sp.latex`, with Greek letters and TeX's special characters in names written as commands."""
+    return str(_Latex().doprint(expression))
 
 
 class Display:

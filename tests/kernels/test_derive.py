@@ -161,9 +161,3 @@ def test_a_constants_name_stays_text():
 def test_bad_requests_are_named(call, message):
     with pytest.raises(spl.SymplateauError, match=message):
         call()
-
-
-def test_a_constant_s_name_is_written_as_latex():
-    a, gain = sp.symbols(["a", "β_%"])
-    text = derive("moments", activation=sp.Lambda(a, sp.tanh(gain * a))).latex()
-    assert r"{\beta}_{\%}" in text and "β" not in text
