@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import log_softmax, logit
 
 from symplateau.model import Data, Problem
-from symplateau.model.importers.differentiated import Differentiated
 from symplateau.model.protocols import Objective
 from symplateau.model.training import Outputs, ProblemTraining, Training
 from symplateau.optimize import Metered
@@ -65,12 +64,7 @@ def measure_levels(view: Metered, training: Training | None, theta: Array, outpu
     """The floor is known only for a convex loss, or one that cannot be negative: a search proves nothing."""
     objective = view.objective
     loss, penalty = view.loss(theta), penalty_of(objective, theta)
-    noise = (
-        objective.loss_rounding(theta)
-        if isinstance(objective, Differentiated)
-        else objective.rounding(theta).loss
-    )
-    unfittable = 0.0
+    noise, unfittable = objective.loss_rounding(theta), 0.0
     if training is None and isinstance(objective, Problem):  # a distribution, which its nodes stand for
         nodes = objective.samples(theta)
         if objective.loss_function.source == "squared":  # no function of the inputs fits the labels' noise

@@ -4,7 +4,6 @@ import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -39,9 +38,7 @@ _SIGNATURE = {
 @cache
 def _normals() -> Callable[..., None]:
     signature = {"out": "real 1", "next_bits": "whole", "state": "whole"}
-    return jit.compiled(
-        "normals", signature, lambda given: import_module("symplateau.simd.ziggurat").fill(given)
-    )
+    return jit.compiled_from("symplateau.simd.ziggurat:fill", signature)
 
 
 class QuickGenerator(np.random.Generator):

@@ -13,6 +13,7 @@ from symplateau.model.backprop import backpropagate
 from symplateau.model.hessian import dense_hessian
 from symplateau.model.network import Network
 from symplateau.model.nonlinearities import Loss
+from symplateau.model.shallow import row_products
 from symplateau.series.balls import Balls, from_matrix, to_matrix
 from symplateau.validation import Array
 
@@ -157,7 +158,7 @@ class _OneLayer:
         else:
             loss = self.loss.evaluate(from_matrix(outputs), block.targets, order, self.domain)
             delta_matrix = to_matrix(deltas := block.weighted(loss.slope))
-        slopes = (deltas[:, None] * jet[1]).reshape(-1, deltas.shape[1])
+        slopes = row_products(deltas, jet[1])
         sums = [to_matrix(slopes) * block.x_columns, delta_matrix * matrix.transpose()]
         if order == 2:
             value = (
@@ -165,7 +166,7 @@ class _OneLayer:
                 if loss
                 else (delta_matrix * delta_matrix.transpose()).trace() / 2
             )
-            curvatures = block.times_x((deltas[:, None] * jet[2]).reshape(slopes.shape))
+            curvatures = block.times_x(row_products(deltas, jet[2]))
             features = np.concatenate([block.times_x(jet[1]), values])
             sums += [
                 value,

@@ -53,8 +53,8 @@ class DenseLayer(UnitLayer):
 
     def stacked_moments(self, points: Array, unit: int) -> Array:
         network, loss, index = self.sums.network, self.sums.loss_function, self.index
-        if type(self) is not DenseLayer or not all(activation.smooth for activation in network.activations):
-            return super().stacked_moments(points, unit)  # from `moments`, which a subclass has replaced
+        if not all(activation.smooth for activation in network.activations):
+            return super().stacked_moments(points, unit)
         m, p = self.outgoing.shape[1], self.incoming.shape[1]
         total = np.zeros((len(points), m + p, p))
         for block in blocks(network, self.sums.samples(points[0]), self.sums.scale):

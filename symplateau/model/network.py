@@ -154,7 +154,8 @@ class Network:
             raise InputError(f"`inputs` has {rows.shape[1]} columns, but the network takes {self.sizes[0]}.")
         if (outputs := calls.predict(self, theta, rows)) is not None:
             return outputs
-        validation.real_array(inputs, "inputs")
+        if not np.isfinite(rows).all():
+            validation.real_array(inputs, "inputs")  # which names the place
         return self.forward(self.unpack(theta), rows.T)[1][-1].T
 
 

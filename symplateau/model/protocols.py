@@ -187,6 +187,10 @@ class Objective(Protocol):
     def rounding(self, theta: Array) -> Rounding:
         """The rounding of the loss and of the gradient at θ."""
 
+    def loss_rounding(self, theta: Array) -> float:
+        """That of the loss alone, which may cost less."""
+        return self.rounding(theta).loss
+
     @abstractmethod
     def gradient_scale(self, theta: Array) -> Array:
         """How large each entry of the gradient would be if the samples' terms did not cancel."""

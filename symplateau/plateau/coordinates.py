@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -27,10 +26,7 @@ _SIGNATURE = {
 
 @functools.lru_cache(maxsize=64)
 def _compiled(*job: Any) -> Callable[..., None]:
-    def body(given: Any) -> None:
-        import_module("symplateau.model.fused.charts").trace_chart(given, *job)
-
-    return jit.compiled(f"chart {job}", _SIGNATURE, body)
+    return jit.compiled_from("symplateau.model.fused.charts:trace_chart", _SIGNATURE, *job)
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ def normal_form_order(split: SplitUnit) -> int | None:
     if not (split.feeds_one_output and network.activations[-1].smooth):
         return None
     # A penalty can silence a unit, whose link to earlier layers then does not show in the Hessian.
-    if (len(network.activations) > 1 and narrow.penalty.any()) or (
+    if (len(network.activations) > 1 and narrow.penalized) or (
         narrow.exact and network.sizes[0] > _GRID_INPUTS
     ):
         return None

@@ -60,7 +60,7 @@ class _Sums(Enclosure):
         """The data's `terms` with the scale and the penalty."""
         if self.problem.scale != 1:
             terms = Terms(*(part * arb(self.problem.scale) for part in terms))
-        if not self.problem.penalty.any():
+        if not self.problem.penalized:
             return terms
         penalty = self.domain.from_floats(self.problem.penalty)
         return terms._replace(

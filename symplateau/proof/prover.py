@@ -142,7 +142,7 @@ def _about_plateau(plateau: Plateau, point: CriticalPoint, digits: int) -> Plate
     if minimizer.index:
         raise UnprovedError("The inequality Hessian > 0 failed: the narrower loss has a saddle there.")
     incoming, outgoing = narrow.network.unit_indices(plateau.layer, plateau.unit)
-    if narrow.penalty.any():
+    if narrow.penalized:
         hessian = hessian - np.diag(narrow.penalty)  # the moments are those of the data
     moments = {
         "H": H,

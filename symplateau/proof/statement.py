@@ -92,7 +92,7 @@ def hypotheses(problem: Problem) -> list[str]:
     else:
         sentences.append(f"The mean is over {len(data)} samples, by their weights.")
     sentences.append("Every float in the data stands for its exact binary value.")
-    if problem.penalty.any():
+    if problem.penalized:
         sentences.append("To that, L adds half of each parameter's square times its penalty.")
     if frozen := int(problem.frozen.sum()):
         sentences.append(f"The {frozen} frozen parameters are constants.")

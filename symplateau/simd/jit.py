@@ -8,6 +8,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import pkgutil
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,7 +25,14 @@ from symplateau.validation import Array
 Signature = Mapping[str, str]
 
 _PACKAGE = Path(__file__).parent.parent
-_TRACED_SOURCES = ("simd/*.py", "model/fused/*.py", "dynamics/layouts.py", "codegen/**/*.py", "symbolic/*.py")
+_TRACED_SOURCES = (
+    "simd/*.py",
+    "model/fused/*.py",
+    "dynamics/layouts.py",
+    "codegen/**/*.py",
+    "symbolic/*.py",
+    "model/pairs/closed.py",
+)
 _SCALARS = {"real": ctypes.c_double, "whole": ctypes.c_int64}
 _LISTED = {"real": "d", "whole": "q"}  # in the codes of `struct`; an array is listed by its address, as Q
 _CACHE_LINE = 64  # bytes
@@ -98,6 +106,13 @@ def compiled(description: str, signature: Signature, body: Callable[[Any], None]
     function.room, function.listed = room, listed
     function.listing = "".join(_LISTED.get(kind, "Q") for kind in signature.values())
     return function
+
+
+def compiled_from(path: str, signature: Signature, *arguments: Any) -> Callable[..., None]:
+    """`compiled`, for the body `path(given, *arguments)`. Its module is loaded only if it must be traced."""
+    return compiled(
+        f"{path} {arguments}", signature, lambda given: pkgutil.resolve_name(path)(given, *arguments)
+    )
 
 
 def _workspace(count: int) -> Array:

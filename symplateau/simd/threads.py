@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -89,9 +88,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 @functools.cache
 def _loop(name: str, **last: str) -> Callable[..., None]:
     signature = {"board": "whole 1", "seats": "whole", "give_way": "whole", **last}
-    return jit.compiled(
-        name, signature, lambda given: getattr(import_module("symplateau.simd.board"), name)(given)
-    )
+    return jit.compiled_from(f"symplateau.simd.board:{name}", signature)
 
 
 @functools.cache

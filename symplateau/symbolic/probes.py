@@ -14,7 +14,6 @@ import numpy as np
 import sympy as sp
 
 from symplateau.codegen.arrays import ArrayBackend
-from symplateau.codegen.backend import Routine
 from symplateau.codegen.kernel import Kernel, compile_kernel
 from symplateau.codegen.targets.numpy import NumPy
 from symplateau.symbolic.smoothness import as_quotients
@@ -40,10 +39,7 @@ class _Floats(NumPy):
     def convert(self, arguments: Sequence[sp.Symbol]) -> Iterator[str]:
         return (f"{a} = np.asarray({a})" for a in arguments)
 
-    def shortcut(self, routine: Routine) -> Iterator[str]:
-        return iter(())
-
-    spread = ArrayBackend.spread  # which needs no helper
+    shortcut, spread = ArrayBackend.shortcut, ArrayBackend.spread  # which need no helper
 
 
 class Landmark(NamedTuple):

@@ -6,6 +6,7 @@ They follow `State.hessian_times` and `Overlaps.signal_products`, one pair of un
 from typing import Any
 
 from symplateau.model.fused.pairs import ErfPairs
+from symplateau.model.pairs.closed import erf_keys
 from symplateau.simd.expressions import evaluate
 from symplateau.simd.lanes import Lanes, repeat, when, where
 from symplateau.simd.memory import Memory
@@ -55,8 +56,7 @@ class _Committee(ErfPairs):
         }
         for name, expression in formulas.steps:
             (values[name],) = evaluate([expression], values)
-        keys = [(j, k) for j in range(order + 1) for k in range(order + 1 - j) if (j + k) % 2 == 0]
-        table = {}
+        keys, table = erf_keys(order, centered=True), {}
         for (j, k), value in zip(keys, evaluate(formulas.outputs, values), strict=True):
             table[j, k] = value.total()
             for gain in [first] * j + [second] * k:

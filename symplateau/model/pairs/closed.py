@@ -61,7 +61,7 @@ def closed_table(
 
 
 @functools.cache
-def _erf_keys(order: int, centered: bool) -> list[tuple[int, int]]:
+def erf_keys(order: int, centered: bool) -> list[tuple[int, int]]:
     return [(j, k) for j in range(order + 1) for k in range(order + 1 - j) if not (centered and (j + k) % 2)]
 
 
@@ -77,7 +77,7 @@ def _erf_table(one: list, other: list, pair: Geometry, centered: bool, order: in
         rho = cross / (wide_a * wide_b)
         chance = orthant(mean_a / wide_a, mean_b / wide_b, rho, ((1 - rho) * (1 + rho)) ** 0.5, domain)[0]
         values = _kernel("erf", order, domain)(var_a, var_b, cross, mean_a, mean_b, chance)
-    found = dict(zip(_erf_keys(order, centered), values, strict=True))
+    found = dict(zip(erf_keys(order, centered), values, strict=True))
 
     def plain(j: int, k: int) -> Any:
         if centered and (j + k) % 2:

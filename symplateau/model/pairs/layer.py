@@ -10,7 +10,7 @@ from symplateau.estimate import Estimate
 from symplateau.model.layers import DenseLayer, Factor
 from symplateau.model.pairs.state import State
 from symplateau.model.pairs.sums import PairSums
-from symplateau.model.protocols import Moments
+from symplateau.model.protocols import Moments, UnitLayer
 from symplateau.series.monomials import monomials
 from symplateau.series.series import Series
 from symplateau.validation import Array
@@ -22,6 +22,8 @@ class PairLayer(DenseLayer):
     def __init__(self, pairs: PairSums) -> None:
         super().__init__(pairs.sampled, 0)
         self.pairs = pairs
+
+    stacked_moments = UnitLayer.stacked_moments  # from `moments`, and not from samples
 
     def moments(self, theta: Array, unit: int) -> Moments:
         state, v = self.pairs.state(theta, 2), theta[self.outgoing[unit]]
